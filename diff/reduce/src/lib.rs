@@ -1,0 +1,1 @@
+//! Shrinks failing esper units.

@@ -1,0 +1,1 @@
+//! The binary archive format of esper units.

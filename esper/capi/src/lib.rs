@@ -1,0 +1,1 @@
+//! The C API of the esper compiler back end.

@@ -1,0 +1,1 @@
+//! The C, LLVM and WebAssembly emitters of the esper compiler back end.

@@ -1,0 +1,26 @@
+//! The text form: parser, printer and literals.
+
+mod body;
+mod cursor;
+mod literal;
+mod outline;
+mod parser;
+mod printer;
+
+pub use literal::{Literal, parse_literal};
+pub use parser::{parse, parse_bytes, read_file};
+pub use printer::{FunctionText, Names, TypeText};
+
+const fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.'
+}
+
+/// Whether `name` can name a value.
+pub fn is_value_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(is_name_byte)
+}
+
+/// Whether `name` has the form of a symbol, a label or a type.
+pub fn is_name(name: &str) -> bool {
+    is_value_name(name) && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+}

@@ -1,0 +1,1 @@
+//! The linker of the esper compiler back end.

@@ -1,0 +1,1 @@
+//! The optimisation passes of the esper compiler back end.

@@ -1,0 +1,5 @@
+//! Random valid esper units.
+
+mod program;
+
+pub use program::{Program, Run};
