@@ -1,0 +1,179 @@
+//! Finds and reads the files that `-l` and linker scripts name.
+
+use crate::{Input, Options};
+use esper_ir::{Arch, Code, Diagnostic, Target};
+use std::borrow::Cow;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Every file of a link, in order, with each script replaced by the files that it lists.
+pub struct Files<'a> {
+    options: &'a Options,
+    files: Vec<(Cow<'a, str>, Cow<'a, [u8]>)>,
+    /// Empty until the first search, so that a link without libraries touches no folder.
+    folders: Vec<PathBuf>,
+    seen: Vec<PathBuf>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(inputs: &[Input<'a>], options: &'a Options) -> Result<Files<'a>, Diagnostic> {
+        let mut files = Files { options, files: Vec::new(), folders: Vec::new(), seen: Vec::new() };
+        for input in inputs {
+            files.add(input.name.into(), input.bytes.into())?;
+        }
+        for name in &options.libraries {
+            files.add_library(name)?;
+        }
+        Ok(files)
+    }
+
+    pub fn add_defaults(&mut self) -> Result<(), Diagnostic> {
+        for name in &self.options.defaults {
+            if let Some(path) = self.find(&file_names(name)) {
+                self.read(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
+        self.files.iter().map(|(name, bytes)| Input { name, bytes })
+    }
+
+    fn add_library(&mut self, name: &str) -> Result<(), Diagnostic> {
+        self.add_first_of(&file_names(name), &format!("-l {name}"))
+    }
+
+    fn add_first_of(&mut self, names: &[String], wanted_by: &str) -> Result<(), Diagnostic> {
+        let Some(path) = self.find(names) else {
+            let folders: Vec<_> = self.folders.iter().map(|path| path.to_string_lossy()).collect();
+            return Err(Code::LinkNoLibrary.says(format!(
+                "cannot find {} for {}, wanted by {wanted_by}; looked in {}",
+                names.join(" or "),
+                self.options.target,
+                folders.join(", "),
+            )));
+        };
+        self.read(&path)
+    }
+
+    fn find(&mut self, names: &[String]) -> Option<PathBuf> {
+        if self.folders.is_empty() {
+            self.folders = self.options.search_paths.clone();
+            self.folders.extend(system_folders(self.options.target));
+        }
+        let in_folder = |folder: &PathBuf| {
+            names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+        };
+        self.folders.iter().find_map(in_folder)
+    }
+
+    fn read(&mut self, path: &Path) -> Result<(), Diagnostic> {
+        let name = path.to_string_lossy().into_owned();
+        let failed = |error| Code::LinkIo.says(format!("cannot read {name}: {error}"));
+        // Reading each file once also ends a script that lists itself.
+        let identity = path.canonicalize().map_err(failed)?;
+        if self.seen.contains(&identity) {
+            return Ok(());
+        }
+        self.seen.push(identity);
+        let bytes = fs::read(path).map_err(failed)?;
+        self.add(name.into(), bytes.into())
+    }
+
+    fn add(&mut self, name: Cow<'a, str>, bytes: Cow<'a, [u8]>) -> Result<(), Diagnostic> {
+        let Some(words) = script_words(&bytes) else {
+            self.files.push((name, bytes));
+            return Ok(());
+        };
+        for listed in listed_files(&name, &words)? {
+            let beside = Path::new(&*name).with_file_name(listed);
+            match listed.strip_prefix("-l") {
+                Some(library) => self.add_library(library)?,
+                None if beside.is_file() => self.read(&beside)?,
+                None => self.add_first_of(&[listed.to_owned()], &name)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn file_names(library: &str) -> Vec<String> {
+    match library.strip_prefix(':') {
+        Some(exact) => vec![exact.to_owned()],
+        None => vec![format!("lib{library}.so"), format!("lib{library}.a")],
+    }
+}
+
+/// Where distributions keep the target's libraries, and GCC its own, newest GCC first.
+fn system_folders(target: Target) -> Vec<PathBuf> {
+    let cpu = if target.arch() == Arch::Arm64 { "aarch64" } else { "x86_64" };
+    let triple = format!("{cpu}-linux-gnu");
+    let subfolders = |folder: &Path| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+    };
+    let mut compilers: Vec<(u32, PathBuf)> = ["/usr/lib/gcc", "/usr/lib/gcc-cross"]
+        .into_iter()
+        .flat_map(|root| subfolders(Path::new(root)))
+        .filter(|(name, _)| name.starts_with(cpu) && name.contains("linux"))
+        .flat_map(|(_, path)| subfolders(&path))
+        .filter_map(|(version, path)| Some((version.split('.').next()?.parse().ok()?, path)))
+        .collect();
+    compilers.sort();
+
+    let mut folders: Vec<PathBuf> = compilers.into_iter().rev().map(|(_, path)| path).collect();
+    folders.extend(["/usr/local/lib", "/usr/lib", "/lib"].map(|at| Path::new(at).join(&triple)));
+    if target == Target::HOST {
+        folders.extend(["/usr/local/lib", "/usr/lib64", "/lib64", "/usr/lib"].map(PathBuf::from));
+    }
+    folders.push(format!("/usr/{triple}/lib").into());
+    folders
+}
+
+/// The words and brackets of `bytes`, if it is a script that lists files.
+fn script_words(bytes: &[u8]) -> Option<Vec<&str>> {
+    if bytes.starts_with(b"!<") || bytes.contains(&0) {
+        return None;
+    }
+    let mut rest = str::from_utf8(bytes).ok()?;
+    let mut words = Vec::new();
+    let separates = |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '"');
+    loop {
+        rest = rest.trim_start_matches(separates);
+        if rest.is_empty() {
+            let lists_files = |pair: &[&str]| matches!(pair, ["GROUP" | "INPUT", "("]);
+            return words.windows(2).any(lists_files).then_some(words);
+        } else if let Some(comment) = rest.strip_prefix("/*") {
+            rest = comment.split_once("*/")?.1;
+        } else {
+            let end = rest.find(|c| separates(c) || c == '(' || c == ')').unwrap_or(rest.len());
+            let (word, after) = rest.split_at(end.max(1));
+            words.push(word);
+            rest = after;
+        }
+    }
+}
+
+fn listed_files<'w>(script: &str, words: &[&'w str]) -> Result<Vec<&'w str>, Diagnostic> {
+    let mut files = Vec::new();
+    let (mut command, mut depth) = ("", 0);
+    for &word in words {
+        match word {
+            "(" => depth += 1,
+            ")" => depth -= 1,
+            "GROUP" | "INPUT" | "OUTPUT_FORMAT" | "OUTPUT_ARCH" if depth == 0 => command = word,
+            _ if depth <= 0 => {
+                let message = format!("{script}: the script command '{word}' is not supported");
+                return Err(Code::LinkUnsupported.says(message));
+            }
+            "AS_NEEDED" => {}
+            _ if matches!(command, "GROUP" | "INPUT") => files.push(word),
+            _ => {}
+        }
+    }
+    if depth != 0 {
+        return Err(Code::LinkBadInput.says(format!("{script}: the brackets do not match")));
+    }
+    Ok(files)
+}
