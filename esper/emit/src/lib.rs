@@ -16,6 +16,8 @@ mod llvm;
 mod names;
 mod program;
 mod runtime;
+pub mod wasm;
 
 pub use c::c;
 pub use llvm::llvm;
+pub use wasm::wasm;

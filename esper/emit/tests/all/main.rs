@@ -1,6 +1,7 @@
 mod operations;
 mod running;
 mod snapshots;
+mod wasm;
 
 use esper_ir::{CodegenOptions, Target, Unit};
 
