@@ -1,0 +1,156 @@
+//! A function that passes are working on, and the edits that several of them make.
+
+use crate::{Trace, cf_opt};
+use esper_ir::{Block, Cfg, Decls, Edge, Function, Op, Terminator, Type, Value};
+
+/// Between passes, the entry reaches every block and `cfg` is up to date. So a pass never meets the
+/// cyclic definitions that unreachable code may hold.
+pub(crate) struct Editor<'a> {
+    pub decls: &'a Decls,
+    pub function: &'a mut Function,
+    pub trace: &'a mut Trace,
+    pub cfg: Cfg,
+    /// The new instructions of the block that [`rewrite_each`](Self::rewrite_each) is in.
+    rewritten: Vec<Value>,
+    /// What was last inserted before the instruction that is being rewritten.
+    inserted: Option<Value>,
+}
+
+impl<'a> Editor<'a> {
+    /// `None` if there is no fuel to remove unreachable blocks.
+    pub fn new(decls: &'a Decls, function: &'a mut Function, trace: &'a mut Trace) -> Option<Self> {
+        let cfg = Cfg::new(function);
+        let mut editor =
+            Editor { decls, function, trace, cfg, rewritten: Vec::new(), inserted: None };
+        if editor.has_unreachable_blocks() {
+            editor.trace.start("cf_opt");
+            editor.trace.allows(cf_opt::DEAD_BLOCKS).then(|| editor.drop_unreachable_blocks())?;
+        }
+        Some(editor)
+    }
+
+    fn has_unreachable_blocks(&self) -> bool {
+        self.cfg.reverse_postorder().len() < self.function.blocks.len()
+    }
+
+    fn drop_unreachable_blocks(&mut self) {
+        let blocks = self.function.blocks.keys();
+        let kept: Vec<Block> = blocks.filter(|&block| self.cfg.is_reachable(block)).collect();
+        self.function.reorder_blocks(&kept);
+        self.cfg = Cfg::new(self.function);
+    }
+
+    /// To be called after changing where edges lead. It may renumber the blocks.
+    pub fn update_cfg(&mut self) {
+        self.cfg = Cfg::new(self.function);
+        if self.has_unreachable_blocks() {
+            self.drop_unreachable_blocks();
+        }
+    }
+
+    /// Calls `rewrite` on each instruction, definitions before uses. It may [`insert`](Self::insert).
+    pub fn rewrite_each(&mut self, mut rewrite: impl FnMut(&mut Self, Value)) {
+        for position in 0..self.function.blocks.len() {
+            let block = self.cfg.reverse_postorder()[position];
+            let mut insts = std::mem::take(&mut self.function[block].insts);
+            for &inst in &insts {
+                self.inserted = None;
+                rewrite(self, inst);
+                self.rewritten.push(inst);
+            }
+            if self.rewritten.len() != insts.len() {
+                insts.clone_from(&self.rewritten);
+            }
+            self.rewritten.clear();
+            self.function[block].insts = insts;
+        }
+    }
+
+    /// Adds an instruction before `inst`, which is being rewritten, and gives it the same place.
+    pub fn insert(&mut self, inst: Value, op: Op, ty: Type) -> Value {
+        let value = self.function.create(op, &[ty]);
+        self.function.set_loc(value, self.function.loc(inst));
+        self.rewritten.push(value);
+        self.inserted = Some(value);
+        value
+    }
+
+    /// Gives `inst`, which is being rewritten, a new operation. A copy of the instruction that was
+    /// just inserted takes that one's place instead.
+    pub fn redefine(&mut self, inst: Value, op: Op) {
+        self.function[inst] = match op {
+            Op::Copy(value) if self.inserted.take() == Some(value) => {
+                self.rewritten.pop();
+                self.function[value]
+            }
+            op => op,
+        };
+    }
+
+    /// Takes away each block parameter that the pass has given another [`Op`], and the arguments
+    /// for it. Unless that is `Nop`, it becomes an instruction at the start of its block.
+    pub fn remove_redefined_params(&mut self) {
+        let function = &mut *self.function;
+        for block in function.blocks.keys() {
+            if function[block].params.iter().all(|&param| function[param] == Op::Param) {
+                continue;
+            }
+            let mut params = std::mem::take(&mut function[block].params);
+            let stays: Vec<bool> = params.iter().map(|&p| function[p] == Op::Param).collect();
+            for from in self.cfg.predecessors(block) {
+                let args =
+                    &mut function[from.block].terminator.edges_mut()[from.edge as usize].args;
+                let mut stays = stays[stays.len() - args.len()..].iter();
+                args.retain(|_| stays.next() == Some(&true));
+            }
+            let is_inst = |&param: &Value| !matches!(function[param], Op::Param | Op::Nop);
+            let insts: Vec<Value> = params.iter().copied().filter(is_inst).collect();
+            params.retain(|param| function[*param] == Op::Param);
+            function[block].insts.splice(..0, insts);
+            function[block].params = params;
+        }
+    }
+
+    /// What each incoming edge gives parameter `index` of `block`; `None` where an `invoke` does.
+    pub fn arguments(&self, block: Block, index: usize) -> impl Iterator<Item = Option<Value>> {
+        let from_end = self.function[block].params.len() - index;
+        self.cfg.predecessors(block).iter().map(move |from| {
+            let args = &self.function[from.block].terminator.edges()[from.edge as usize].args;
+            args.len().checked_sub(from_end).map(|index| args[index])
+        })
+    }
+}
+
+/// What `value` is a copy of. Longer chains are left to `copy_prop`, which takes them in one sweep.
+#[inline]
+pub(crate) fn source(function: &Function, mut value: Value) -> Value {
+    for _ in 0..8 {
+        let Op::Copy(original) = function[value] else { break };
+        value = original;
+    }
+    value
+}
+
+/// The bits of `value`, if it is a constant or a copy of one.
+#[inline]
+pub(crate) fn constant(function: &Function, value: Value) -> Option<u64> {
+    function.constant(source(function, value))
+}
+
+/// The value that a branch or switch chooses by.
+pub(crate) fn selector(terminator: &Terminator) -> Option<Value> {
+    match *terminator {
+        Terminator::Branch(value, _) | Terminator::Switch { value, .. } => Some(value),
+        _ => None,
+    }
+}
+
+/// The edge that a branch or switch takes if its selector has these bits.
+pub(crate) fn chosen_edge(terminator: &Terminator, bits: u64) -> &Edge {
+    &terminator.edges()[match terminator {
+        Terminator::Switch { cases, .. } => {
+            cases.iter().position(|&case| case == bits).map_or(0, |case| case + 1)
+        }
+        _ => usize::from(bits == 0),
+    }]
+}
