@@ -3,10 +3,14 @@
 use esper_ir::entity::SecondaryMap;
 use esper_ir::{Block, Function, Op, Terminator, Type, Value, eval};
 
-/// Every value of `i8`; of another type, those at which operations change their behaviour.
+/// Every value of `i8`, and the boundaries of other types.
 pub(crate) fn samples(ty: Type) -> Vec<u64> {
+    if ty == Type::I8 { (0..256).collect() } else { boundaries(ty) }
+}
+
+/// The values at which operations change their behaviour.
+pub(crate) fn boundaries(ty: Type) -> Vec<u64> {
     let mut samples: Vec<u64> = match ty {
-        Type::I8 => (0..256).collect(),
         Type::Ptr => vec![0],
         Type::F32 | Type::F64 => {
             let numbers = [0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 1e30, f64::INFINITY, f64::NAN];

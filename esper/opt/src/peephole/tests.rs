@@ -5,7 +5,7 @@ use super::pattern::{Head, Match, Node, Rule, Term};
 use super::table;
 use crate::Trace;
 use crate::editor::Editor;
-use crate::exhaustive::{assert_same, combinations, samples};
+use crate::exhaustive::{assert_same, boundaries, combinations, samples};
 use esper_ir::{
     Block, Decls, Function, Linkage, Op, Signature, Symbol, Terminator, Type, Value,
     verify_function,
@@ -23,7 +23,7 @@ struct Instance {
 }
 
 impl Instance {
-    fn new(pattern: &Term, [ty, free_types @ ..]: [Type; 3]) -> Option<Instance> {
+    fn new(pattern: &Term, [ty, free_types @ ..]: [Type; 4]) -> Option<Instance> {
         let (function, free_types) = (Function::new(&[]), free_types.to_vec());
         let mut instance = Instance { function, free_types, ..Instance::default() };
         let root = instance.build(pattern, ty)?;
@@ -83,7 +83,10 @@ fn is_computation(term: &Term) -> bool {
 fn check(rule: &Rule, mut instance: Instance) -> bool {
     let before = &mut instance.function;
     let (inst, decls) = (root(before), Decls::default());
-    let of = |value: &Value| samples(before.ty(*value));
+    // Every `i8` for three unknowns takes minutes, so only CI goes that far.
+    let named_constants = instance.constants.iter().filter(|uses| !uses.is_empty()).count();
+    let is_full = before.params().len() + named_constants < 3 || std::env::var_os("CI").is_some();
+    let of = |value: &Value| if is_full { samples } else { boundaries }(before.ty(*value));
     let inputs = combinations(&before.params().iter().map(of).collect::<Vec<_>>());
     let choices = instance.constants.each_ref().map(|uses| uses.first().map_or(vec![0], of));
     let constants = combinations(&choices);
@@ -110,11 +113,11 @@ fn check(rule: &Rule, mut instance: Instance) -> bool {
 
 #[test]
 fn every_rule_fires_and_keeps_the_value() {
-    let types = combinations(&vec![(0..Type::ALL.len() as u64).collect(); 3]);
+    let types = combinations(&vec![(0..Type::ALL.len() as u64).collect(); 4]);
     let mut idle = BTreeSet::new();
     for rule in table::rules().iter().filter(|rule| is_computation(&rule.pattern)) {
-        let choices =
-            (0..types[0].len()).map(|row| [0, 1, 2].map(|at| Type::ALL[types[at][row] as usize]));
+        let choices = (0..types[0].len())
+            .map(|row| [0, 1, 2, 3].map(|at| Type::ALL[types[at][row] as usize]));
         let instances = choices.filter_map(|types| Instance::new(&rule.pattern, types));
         if instances.map(|instance| check(rule, instance)).filter(|&fired| fired).count() == 0 {
             idle.insert(rule.name);
