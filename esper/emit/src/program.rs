@@ -95,25 +95,22 @@ impl<'a> Program<'a> {
 
     /// Whether only a runtime or a C library may export `name`.
     pub fn is_runtime_name(&self, name: &str) -> bool {
-        let prefix = &self.options.runtime_prefix;
         name.starts_with(abi::PREFIX)
-            || !prefix.is_empty() && name.starts_with(prefix)
-            || MEMORY_FUNCTIONS[..4].contains(&name)
+            || name.starts_with(&self.options.runtime_prefix)
+            || MEMORY_FUNCTIONS.contains(&name)
     }
 
     /// The name in an object file. A private symbol gives way to what emitted code may refer to.
     pub fn link_name(&self, symbol: Symbol) -> Cow<'a, str> {
         let decl = &self.decls[symbol];
         let name = decl.name();
-        if decl.linkage != Linkage::Private {
-            return abi::with_prefix(name, &self.options.runtime_prefix);
+        let is_wanted = || name.starts_with('_') || self.is_runtime_name(name);
+        match decl.linkage {
+            Linkage::Extern => abi::with_prefix(name, &self.options.runtime_prefix),
+            // No symbol of a unit has a `$` in its name.
+            Linkage::Private if is_wanted() => format!("{name}$private").into(),
+            _ => name.into(),
         }
-        let is_wanted = name.starts_with('_')
-            || self.is_runtime_name(name)
-            || MEMORY_FUNCTIONS.contains(&name)
-            || self.options.runtime_prefix.is_empty();
-        // No symbol of a unit has a `$` in its name.
-        if is_wanted { format!("{name}$private").into() } else { name.into() }
     }
 
     /// The name of a runtime symbol in an object file.
@@ -123,8 +120,9 @@ impl<'a> Program<'a> {
 
     /// The unit's own declaration or definition of a runtime symbol.
     pub fn find_runtime(&self, name: &'static str) -> Option<Symbol> {
-        let found = [name, &self.runtime_name(name)].map(|name| self.decls.find(name));
-        found.into_iter().flatten().find(|&symbol| self.decls[symbol].linkage != Linkage::Private)
+        let wanted = self.runtime_name(name);
+        let found = [&wanted, name].map(|name| self.decls.find(name));
+        found.into_iter().flatten().find(|&symbol| self.link_name(symbol) == wanted)
     }
 
     /// Whether the unit's own declaration or definition of a runtime symbol is emitted.

@@ -9,7 +9,7 @@ use std::ops::Range;
 const PAGE_SIZE: u64 = 1 << 16;
 const NULL_GAP: u64 = 1024;
 /// What the stack has room for besides the largest frame: as much as a Linux process has.
-const STACK_SIZE: u64 = 8 << 20;
+pub const STACK_SIZE: u64 = 8 << 20;
 
 pub struct Memory {
     pub addresses: SecondaryMap<Symbol, u32>,

@@ -15,12 +15,14 @@ mod switch;
 use crate::program::{Program, is_visible};
 use crate::runtime::Service;
 use code::Code;
-use esper_ir::{CodegenOptions, Decl, Diagnostic, Loc, Op, PAD_PARAMS, Target, Terminator, Unit};
+use esper_ir::{CodegenOptions, Decl, Diagnostic, Linkage, Loc, Op, PAD_PARAMS, Target, Terminator, Unit};
 use frame::Frame;
 use index::{Index, TypeTable, expect_signature};
 use wasm_encoder::{
     CodeSection, FunctionSection, Module, StartSection, TagKind, TagSection, TagType,
 };
+
+pub use memory::STACK_SIZE;
 
 /// The export of the linear memory.
 pub const MEMORY: &str = "memory";
@@ -83,9 +85,14 @@ pub fn wasm(unit: &Unit, options: &CodegenOptions) -> Result<Vec<u8>, Diagnostic
     Ok(module.finish())
 }
 
-/// A runtime that was merged into the unit is there for the unit's sake alone.
+/// The export of the symbol `name`. WASI needs [`MEMORY`] for the memory.
+pub fn export_name(name: &str) -> &str {
+    if name == MEMORY { "$memory" } else { name }
+}
+
+/// A runtime that was merged into the unit, as weak definitions, is there for the unit alone.
 fn is_exported(program: &Program, decl: &Decl) -> bool {
-    is_visible(decl) && !program.is_runtime_name(decl.name())
+    is_visible(decl) && !(decl.linkage == Linkage::Weak && program.is_runtime_name(decl.name()))
 }
 
 /// Keeps the runtime's functions that the code needs. Returns those that the unit does not declare.

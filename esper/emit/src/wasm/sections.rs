@@ -2,7 +2,7 @@
 
 use super::code::Code;
 use super::index::{Address, EXCEPTION_TAG, Index, TypeTable};
-use super::{EXCEPTION, MEMORY, STACK_POINTER, TABLE, is_exported};
+use super::{EXCEPTION, MEMORY, STACK_POINTER, TABLE, export_name, is_exported};
 use esper_ir::{BinaryOp, Linkage, Symbol, Type};
 use wasm_encoder::{
     ConstExpr, DataSection, ElementSection, Elements, EntityType, ExportKind, ExportSection,
@@ -82,7 +82,7 @@ impl Index<'_> {
         for (symbol, decl) in
             self.program.symbols().filter(|(_, decl)| is_exported(self.program, decl))
         {
-            let name = if decl.name() == MEMORY { "$memory" } else { decl.name() };
+            let name = export_name(decl.name());
             if decl.is_function() {
                 exports.export(name, ExportKind::Func, self.function(symbol));
             } else {

@@ -61,7 +61,7 @@ fn imports_and_exports_follow_the_convention() {
         "func extern $wasi.proc_exit(i32)\nfunc extern $log(ptr, ...)\nfunc extern $unused()
          func extern $wasm.memory.grow(i32) -> i32\nglobal extern $wasm.heap_base: i8
          global extern $outside: i32\nglobal $alias: ptr = $outside + 4
-         func $esp_free(%p: ptr) {\nentry:\nret\n}
+         func weak $esp_free(%p: ptr) {\nentry:\nret\n}
          func $memory(%n: i32, %size: i64) {\nentry:\n%old = call $wasm.memory.grow, %n
          %base = addr $wasm.heap_base\ncall $log, %base, %old, %size
          %p = halloc %size\nfree %p\ncall $wasi.proc_exit, %n\nret\n}",
