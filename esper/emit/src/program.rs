@@ -127,7 +127,12 @@ impl<'a> Program<'a> {
 
     /// Whether the unit's own declaration or definition of a runtime symbol is emitted.
     pub fn declares_runtime(&self, name: &'static str) -> bool {
-        self.find_runtime(name).is_some_and(|symbol| self.is_kept[symbol.index()])
+        self.find_runtime(name).is_some_and(|symbol| self.is_linked(symbol))
+    }
+
+    /// Whether `symbol` is emitted, and the linker sees it.
+    pub fn is_linked(&self, symbol: Symbol) -> bool {
+        self.is_kept[symbol.index()] && self.decls[symbol].linkage != Linkage::Private
     }
 
     /// Whether the code has to refer to [`abi::MARKER`], given the `services` that it calls.

@@ -153,7 +153,10 @@ impl Expressions<'_> {
             Op::Index(ty, base, index) => {
                 let (base, size) = (self.operand(base), types.size_of(ty));
                 let view = if self.ty(index) == Type::I32 { View::Signed } else { View::Natural };
-                infix(f, format_args!("{base} + (ptr){} * {size}", self.viewed(index, view)))
+                match (self.viewed(index, view), size) {
+                    (index, 1) => infix(f, format_args!("{base} + (ptr){index}")),
+                    (index, _) => infix(f, format_args!("{base} + (ptr){index} * {size}")),
+                }
             }
             Op::MemMove(a, b, c) | Op::MemSet(a, b, c) => {
                 self.write_helper(f, Type::Ptr, function.op_name(value), &[a, b, c])
@@ -180,8 +183,6 @@ impl Expressions<'_> {
         match op {
             UnaryOp::Neg if is_narrow(ty) => write!(f, "({ty})(0 - {operand})"),
             UnaryOp::Neg => enclose(f, nested, format_args!("0 - {operand}")),
-            // Compilers warn of `~` on what they know to be a comparison.
-            UnaryOp::Not if is_narrow(ty) => enclose(f, nested, format_args!("{operand} ^ -1")),
             UnaryOp::Not => write!(f, "~{operand}"),
             _ => self.write_helper(f, ty, op.name(), &[a]),
         }

@@ -40,6 +40,18 @@ int raise(int);
 #endif
 "#;
 
+/// For a variadic signature with no fixed parameter, which C can spell only since C23.
+const ANY_ARGUMENTS: &str = r#"
+#if __STDC_VERSION__ >= 202311L
+#define ESP_ANY ...
+#elif defined __wasm__ || (defined __APPLE__ && defined __aarch64__)
+#error "on this target, a variadic function with no fixed parameter needs C23"
+#else
+#define ESP_ANY /* without a prototype, arguments are passed as variadic ones are */
+#pragma GCC diagnostic ignored "-Wdeprecated-non-prototype"
+#endif
+"#;
+
 const TYPES: &str = "
 typedef signed char i8;
 typedef short i16;
@@ -60,6 +72,7 @@ const EXPECTED_WARNINGS: &[&str] = &[
     "unknown-warning-option",
     "array-bounds",
     "bool-compare",
+    "bool-operation",
     "dangling-pointer",
     "div-by-zero",
     "infinite-recursion",
@@ -118,8 +131,13 @@ impl File<'_> {
         for warning in EXPECTED_WARNINGS {
             put!(out, "#pragma GCC diagnostic ignored \"-W{warning}\"\n");
         }
+        out.push_str("#endif\n");
+        let mut signatures = self.program.decls.signatures().values();
+        if signatures.any(|signature| signature.is_variadic && signature.params.is_empty()) {
+            out.push_str(ANY_ARGUMENTS);
+        }
         let bytes = self.program.decls.types.pointer_size();
-        put!(out, "#endif\n{TYPES}");
+        out.push_str(TYPES);
         put!(out, "typedef u{} ptr; /* an integer, so that it may point anywhere */\n", bytes * 8);
         put!(out, "typedef char esp_layout_matches[sizeof(void *) == {bytes} ? 1 : -1];\n\n");
         put!(out, "/* Memory has no type and no alignment. */\n");

@@ -34,11 +34,11 @@ pub fn result_type(signature: &Signature) -> &'static str {
 pub fn param_types(signature: &Signature) -> impl Display {
     let results = (signature.results.len() > 1).then_some("ptr");
     let fixed = results.into_iter().chain(signature.params.iter().map(|&ty| natural(ty)));
-    // C99 has no `(...)`. Without a prototype, arguments are passed as variadic ones are.
     let last = match (fixed.clone().next(), signature.is_variadic) {
         (None, false) => Some("void"),
         (Some(_), true) => Some("..."),
-        _ => None,
+        (None, true) => Some("ESP_ANY"),
+        (Some(_), false) => None,
     };
     list(fixed.chain(last))
 }

@@ -84,7 +84,11 @@ impl Module<'_> {
             put!(out, "\ndeclare {result} {name}({params}) nobuiltin\n");
         };
         for (symbol, decl) in program.symbols() {
-            if decl.is_function() && decl.linkage == Linkage::Extern {
+            // The runtime prefix can give an extern the name of another symbol.
+            let namesake = program.decls.find(&program.link_name(symbol));
+            let is_alias =
+                namesake.is_some_and(|other| other != symbol && program.is_linked(other));
+            if decl.is_function() && decl.linkage == Linkage::Extern && !is_alias {
                 declare(&self.symbol(symbol), program.decls.signature(symbol));
             }
         }

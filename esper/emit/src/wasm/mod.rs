@@ -15,7 +15,9 @@ mod switch;
 use crate::program::{Program, is_visible};
 use crate::runtime::Service;
 use code::Code;
-use esper_ir::{CodegenOptions, Decl, Diagnostic, Linkage, Loc, Op, PAD_PARAMS, Target, Terminator, Unit};
+use esper_ir::{
+    CodegenOptions, Decl, Diagnostic, Linkage, Loc, Op, PAD_PARAMS, Target, Terminator, Unit,
+};
 use frame::Frame;
 use index::{Index, TypeTable, expect_signature};
 use wasm_encoder::{

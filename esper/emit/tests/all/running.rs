@@ -1,11 +1,12 @@
 //! Emitted text goes through real compilers, and runs.
 
 use crate::{LIST, TRY_CATCH, operations, parse};
-use esper_ir::{Features, Target};
+use esper_ir::{CodegenOptions, Features, Target};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 use std::{env, fs};
 
+const SIGALRM: i32 = 14;
 const STRICT: &str = "-std=c99 -Wall -Werror -c";
 
 /// Whether the program of this command line is installed. It has to be if `CI` is set.
@@ -112,4 +113,48 @@ fn llvm_compiles_for_every_target_with_debug_info_and_features() {
             compile(&command, "unit.ll", &esper_emit::llvm(&unit, &options).unwrap());
         }
     }
+}
+
+#[test]
+fn generated_units_compile_without_a_warning() {
+    for index in 0..8 {
+        let unit = esper_gen::from_seed(1, index, &Default::default()).unit;
+        let text = esper_emit::c(&unit, &CodegenOptions::new(Target::HOST)).unwrap();
+        c_compilers().for_each(|command| drop(compile(&command, "unit.c", &text)));
+    }
+}
+
+#[test]
+fn calls_to_c_follow_its_convention() {
+    let unit = r#"global $format: [15 x i8] = x"256420256c6c6420252e31660a0000"
+        func extern $printf(ptr, ...) -> i32
+        func extern $split(i8, f32) -> (i8, f64, i16)
+        func $main() -> i32 {
+entry:
+%byte = ldi i8 -5
+%float = ldf f32 1.5
+        %a, %b, %c = call $split, %byte, %float
+%int = sext i32 %a
+%long = sext i64 %c
+        %format = addr $format
+%printed = call $printf, %format, %int, %long, %b
+ret %printed
+}"#;
+    for command in c_compilers().chain(llvm_compilers()) {
+        assert_run(&format!("{command} -O2"), unit, "-5 -500 3.0\n", 12);
+    }
+}
+
+#[test]
+fn an_endless_loop_keeps_running() {
+    let unit = "func extern $alarm(i32) -> i32
+        func $main(%argc: i32, %argv: ptr) -> i32 {\nentry:\ncall $alarm, %argc\njmp odd(%argc)
+        odd(%n: i32):\n%two = ldi i32 2\n%next = add i32 %n, %two\njmp.if %next odd(%next) done
+        done:\nret %next\n}";
+    std::thread::scope(|scope| {
+        for command in c_compilers().chain(llvm_compilers()) {
+            let signal = move || run(&format!("{command} -O2"), unit).status.signal();
+            scope.spawn(move || assert_eq!(signal(), Some(SIGALRM)));
+        }
+    });
 }

@@ -24,3 +24,12 @@ struct exception *esp_exception_new(int code, long long data) {
   e->data = data;
   return e;
 }
+
+/* A C function with several results. */
+struct parts { signed char a; double b; short c; };
+
+void split(struct parts *parts, signed char byte, float number) {
+  parts->a = byte;
+  parts->b = number * 2;
+  parts->c = byte * 100;
+}

@@ -1,7 +1,7 @@
 //! Modules are valid and have the documented interface. The harness's lanes run them.
 
 use crate::{LIST, TRY_CATCH, operations, parse};
-use esper_ir::{Code, Diagnostic, Target};
+use esper_ir::{Code, CodegenOptions, Diagnostic, Target};
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 
 fn emit(text: &str) -> Result<Vec<u8>, Diagnostic> {
@@ -53,6 +53,16 @@ fn only_a_unit_that_unwinds_needs_exceptions() {
     assert!(Validator::new_with_features(WasmFeatures::WASM2).validate_all(&module).is_err());
     let features = WasmFeatures::WASM2 | WasmFeatures::EXCEPTIONS;
     Validator::new_with_features(features).validate_all(&module).unwrap();
+}
+
+#[test]
+fn generated_units_are_valid() {
+    for index in 0..300 {
+        let mut unit = esper_gen::from_seed(1, index, &Default::default()).unit;
+        unit.layout_for(Target::Wasm32);
+        let module = esper_emit::wasm(&unit, &CodegenOptions::new(Target::Wasm32)).unwrap();
+        Validator::new().validate_all(&module).unwrap();
+    }
 }
 
 #[test]
