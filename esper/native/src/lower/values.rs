@@ -1,0 +1,264 @@
+//! What selection may know of a value, and the register that holds it.
+
+use super::Lowering;
+use crate::isa::Isa;
+use crate::layout::Part;
+use crate::machine::{Bank, Constant, Span, VReg, VRegData, refill};
+use esper_ir::entity::{EntityRef, packed_option::PackedOption};
+use esper_ir::{BinaryOp, ConvertOp, Op, Type, Value};
+
+#[derive(Clone, Copy)]
+pub struct Fact {
+    /// The value whose register it shares: a copy or a truncation needs no instruction.
+    root: Value,
+    uses: u32,
+    /// Grows with each block and each instruction that may write memory.
+    pub epoch: u32,
+    /// Of a slot, among the slots.
+    offset: u32,
+    vreg: PackedOption<VReg>,
+}
+
+impl<I: Isa> Lowering<'_, I> {
+    /// Fills in the facts, and lays out the slots.
+    pub(super) fn survey(&mut self) {
+        let function = self.function;
+        self.out.facts.clear();
+        self.out.facts.extend((0..function.value_count()).map(|value| Fact {
+            root: Value::new(value),
+            uses: 0,
+            epoch: 0,
+            offset: 0,
+            vreg: None.into(),
+        }));
+        refill(&mut self.out.epochs, function.blocks.len(), Span::default());
+        let mut epoch = 0;
+        for position in 0..self.out.layout.order.len() {
+            let (block, Part::Whole) = self.out.layout.order[position] else { continue };
+            epoch += 1;
+            let start = epoch;
+            for &inst in &function[block].insts {
+                self.out.facts[inst.index()].epoch = epoch;
+                match function[inst] {
+                    Op::Const(_) => continue,
+                    Op::Copy(source) => {
+                        self.alias(inst, source);
+                        continue;
+                    }
+                    Op::Convert(op, source) if self.is_free(op, source) => {
+                        self.alias(inst, source);
+                        continue;
+                    }
+                    Op::Slot(ty) => {
+                        let layout = self.context.decls.types.layout(ty);
+                        let offset = self.out.slots_size.next_multiple_of(layout.align as u32);
+                        self.out.facts[inst.index()].offset = offset;
+                        self.out.slots_size = offset + layout.size as u32;
+                    }
+                    Op::Store(..) | Op::MemMove(..) | Op::MemSet(..) | Op::Call(_) => epoch += 1,
+                    Op::Halloc(_) | Op::Free(_) | Op::Catch(_) => epoch += 1,
+                    _ => {}
+                }
+                function.each_operand(inst, |operand| self.count_use(operand));
+            }
+            function.each_terminator_use(block, |operand| self.count_use(operand));
+            self.out.epochs[block.index()] = Span { start, end: epoch };
+        }
+        self.out.slots_size = self.out.slots_size.next_multiple_of(8);
+    }
+
+    fn is_free(&self, op: ConvertOp, source: Value) -> bool {
+        match op {
+            ConvertOp::Trunc | ConvertOp::Ptoi | ConvertOp::Itop => true,
+            ConvertOp::Zext => self.is_zero_extended(source),
+            _ => false,
+        }
+    }
+
+    fn alias(&mut self, value: Value, source: Value) {
+        self.out.facts[value.index()].root = self.root(source);
+    }
+
+    #[inline]
+    fn count_use(&mut self, value: Value) {
+        let root = self.root(value);
+        self.out.facts[root.index()].uses += 1;
+    }
+
+    #[inline]
+    pub fn root(&self, value: Value) -> Value {
+        self.out.facts[value.index()].root
+    }
+
+    #[inline]
+    pub(super) fn fact(&self, value: Value) -> &Fact {
+        &self.out.facts[self.root(value).index()]
+    }
+
+    #[inline]
+    pub fn is_used(&self, value: Value) -> bool {
+        self.fact(value).uses > 0
+    }
+
+    #[inline]
+    pub fn is_used_once(&self, value: Value) -> bool {
+        self.fact(value).uses == 1
+    }
+
+    /// Whether an instruction of the current block defines `value`.
+    #[inline]
+    pub fn is_local(&self, value: Value) -> bool {
+        self.fact(value).epoch >= self.now.start
+    }
+
+    /// The register of a result, if a later instruction has asked for it.
+    #[inline]
+    pub fn wanted(&self, result: Value) -> Option<VReg> {
+        self.out.facts[result.index()].vreg.expand()
+    }
+
+    #[inline]
+    pub(super) fn is_wanted(&self, inst: Value) -> bool {
+        match self.function[inst] {
+            Op::Const(_) => false,
+            Op::Overflow(..) => self.function.results(inst).any(|r| self.wanted(r).is_some()),
+            _ => self.wanted(inst).is_some() || self.function.has_effect(inst),
+        }
+    }
+
+    #[inline]
+    pub fn ty(&self, value: Value) -> Type {
+        self.function.ty(value)
+    }
+
+    /// The operation that computes `value` at its own width, or else [`Op::Param`].
+    #[inline]
+    pub fn producer(&self, value: Value) -> Op {
+        let root = self.root(value);
+        let is_same = root == value || self.ty(root).bits() == self.ty(value).bits();
+        if is_same { self.function[root] } else { Op::Param }
+    }
+
+    /// The producer, if the current instruction may as well take over its work.
+    #[inline]
+    pub fn fusable(&self, value: Value) -> Op {
+        let fact = self.fact(value);
+        if fact.uses == 1 && fact.epoch >= self.now.start {
+            self.producer(value)
+        } else {
+            Op::Param
+        }
+    }
+
+    /// The pointer of a load that the current instruction can make itself.
+    #[inline]
+    pub fn fusable_load(&self, value: Value) -> Option<Value> {
+        let fact = self.fact(value);
+        match (fact.uses == 1 && fact.epoch == self.now.end).then(|| self.producer(value)) {
+            Some(Op::Load(pointer)) => Some(pointer),
+            _ => None,
+        }
+    }
+
+    /// The comparison behind a condition, if it is better made again than kept as a value.
+    pub fn fusable_compare(&self, condition: Value) -> Op {
+        // No truncation or extension changes whether a comparison's result is zero.
+        let op = self.function[self.root(condition)];
+        if matches!(op, Op::Compare(..)) && self.is_local(condition) { op } else { Op::Param }
+    }
+
+    #[inline]
+    pub fn constant(&self, value: Value) -> Option<u64> {
+        match self.function[self.root(value)] {
+            Op::Const(bits) => Some(bits & self.ty(value).mask()),
+            Op::SizeOf(ty) => Some(self.context.decls.types.size_of(ty) & self.ty(value).mask()),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn signed_constant(&self, value: Value) -> Option<i64> {
+        self.constant(value).map(|bits| self.ty(value).signed(bits))
+    }
+
+    /// The operands of a commutative operation, with a constant second.
+    #[inline]
+    pub fn constant_last(&self, a: Value, b: Value) -> (Value, Value) {
+        if self.constant(a).is_some() { (b, a) } else { (a, b) }
+    }
+
+    pub(super) fn slot_offset(&self, slot: Value) -> u32 {
+        self.fact(slot).offset
+    }
+
+    /// Whether the register of an integer is zero above its type. Every target keeps these promises.
+    pub fn is_zero_extended(&self, value: Value) -> bool {
+        use BinaryOp::{Add, And, Mul, Or, Shl, ShrS, ShrU, Sub, Xor};
+        match self.producer(value) {
+            Op::Const(_) | Op::Load(_) | Op::Compare(..) | Op::Convert(ConvertOp::Zext, _) => true,
+            Op::Binary(Add | Sub | Mul | And | Or | Xor | Shl | ShrS | ShrU, ..) => {
+                self.ty(value).bits() >= 32
+            }
+            _ => self.ty(value).bits() == 64,
+        }
+    }
+
+    /// The register of `value`. Asking for it makes sure that the value is computed.
+    #[inline]
+    pub fn reg(&mut self, value: Value) -> VReg {
+        let root = self.root(value);
+        self.out.facts[root.index()].vreg.expand().unwrap_or_else(|| self.first_reg(root))
+    }
+
+    fn first_reg(&mut self, root: Value) -> VReg {
+        let constant = match self.function[root] {
+            Op::Const(_) | Op::SizeOf(_) => self.constant(root).map(Constant::Bits),
+            Op::Addr(symbol) => Some(Constant::Symbol(symbol)),
+            Op::Slot(_) => Some(Constant::Slot(self.slot_offset(root))),
+            _ => None,
+        };
+        let vreg = self.out.body.vregs.push(VRegData { bank: Bank::of(self.ty(root)), constant });
+        self.out.facts[root.index()].vreg = vreg.into();
+        vreg
+    }
+
+    /// A register that holds an integer extended to 64 bits.
+    pub fn extended(&mut self, value: Value, is_signed: bool) -> VReg {
+        if self.ty(value).bits() == 64 || !is_signed && self.is_zero_extended(value) {
+            return self.reg(value);
+        }
+        if let Some(bits) = self.constant(value) {
+            return self.int_constant(if is_signed {
+                self.ty(value).signed(bits) as u64
+            } else {
+                bits
+            });
+        }
+        let dst = self.int_temp();
+        I::extend(self, dst, value, is_signed);
+        dst
+    }
+
+    /// A register that holds an integer extended to at least 32 bits.
+    pub fn promoted(&mut self, value: Value, is_signed: bool) -> VReg {
+        if self.ty(value).bits() < 32 { self.extended(value, is_signed) } else { self.reg(value) }
+    }
+
+    #[inline]
+    pub fn temp(&mut self, bank: Bank) -> VReg {
+        self.out.body.vregs.push(VRegData { bank, constant: None })
+    }
+
+    #[inline]
+    pub fn int_temp(&mut self) -> VReg {
+        self.temp(Bank::Int)
+    }
+
+    pub fn constant_reg(&mut self, bank: Bank, constant: Constant) -> VReg {
+        self.out.body.vregs.push(VRegData { bank, constant: Some(constant) })
+    }
+
+    pub fn int_constant(&mut self, bits: u64) -> VReg {
+        self.constant_reg(Bank::Int, Constant::Bits(bits))
+    }
+}

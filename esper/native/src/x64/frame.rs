@@ -1,0 +1,179 @@
+//! Moves, calls, prologues and stubs on x86-64.
+
+use super::encode::{self as op, Alu, Cond, Encoder, Imm, Opcode, Rm};
+use super::{FLOAT_SCRATCH, R8, R9, R10, RAX, RBP, RCX, RDI, RDX, RSI, RSP, SCRATCH, X64};
+use crate::Stub;
+use crate::assembler::Assembler;
+use crate::convention::Convention;
+use crate::emit::{Emitter, Frame, PAGE};
+use crate::isa::Frames;
+use crate::machine::{Bank, Constant, Reg};
+use crate::object::{FrameRule, RelocKind};
+use esper_ir::{Symbol, Type};
+
+const PUSH: Opcode = Opcode::plain(0x50);
+const POP: Opcode = Opcode::plain(0x58);
+const RET: u8 = 0xc3;
+
+fn widest(reg: Reg) -> Type {
+    if reg.bank() == Bank::Int { Type::I64 } else { Type::F64 }
+}
+
+/// The bytes of the return address and the saved registers.
+fn pushed_size(frame: &Frame) -> u32 {
+    8 + 8 * frame.saved.len()
+}
+
+/// The bytes from the stack pointer up to the caller's. A call needs them to be a multiple of 16.
+fn frame_size(frame: &Frame) -> u32 {
+    (pushed_size(frame) + frame.locals_size).next_multiple_of(if frame.makes_calls {
+        16
+    } else {
+        8
+    })
+}
+
+impl Frames for X64 {
+    const SHUTTLE: Reg = FLOAT_SCRATCH;
+
+    fn copy(asm: &mut Assembler, to: Reg, from: Reg) {
+        if to.bank() == from.bank() {
+            Encoder(asm).mov(widest(to), to, from);
+        } else {
+            Encoder(asm).transfer(widest(to), to, from);
+        }
+    }
+
+    fn spill(asm: &mut Assembler, offset: u32, from: Reg) {
+        Encoder(asm).store(widest(from), Rm::at(RSP, offset as i32), from);
+    }
+
+    fn reload(asm: &mut Assembler, to: Reg, offset: u32) {
+        Encoder(asm).mov(widest(to), to, Rm::at(RSP, offset as i32));
+    }
+
+    fn make(e: &mut Emitter, to: Reg, constant: Constant) {
+        let is_local = matches!(constant, Constant::Symbol(symbol) if e.binds_locally(symbol));
+        let mut x = Encoder(e.asm);
+        match (constant, to.bank()) {
+            (Constant::Bits(0), Bank::Int) => x.zero(to),
+            (Constant::Bits(0), Bank::Float) => x.op(op::XORPS, to, to),
+            (Constant::Bits(bits), Bank::Int) => x.mov_imm(to, bits),
+            (Constant::Bits(bits), Bank::Float) => {
+                x.mov_imm(SCRATCH, bits);
+                x.transfer(Type::F64, to, SCRATCH);
+            }
+            (Constant::Symbol(symbol), _) if is_local => {
+                x.op(op::LEA.wide(), to, Rm::Symbol(RelocKind::Relative32, symbol, 0));
+            }
+            (Constant::Symbol(symbol), _) => {
+                x.mov(Type::Ptr, to, Rm::Symbol(RelocKind::Got, symbol, 0))
+            }
+            (Constant::Slot(offset), _) => {
+                x.op(op::LEA.wide(), to, Rm::at(RSP, (e.frame.slots_offset + offset) as i32));
+            }
+            (Constant::Incoming(offset), _) => {
+                X64::reload(e.asm, to, frame_size(&e.frame) + offset)
+            }
+        }
+    }
+
+    fn prologue(asm: &mut Assembler, frame: &Frame) {
+        let mut depth = 8;
+        for reg in frame.saved.iter() {
+            Encoder(asm).short(PUSH, reg);
+            depth += 8;
+            asm.describe(FrameRule::Depth(depth));
+            asm.describe(FrameRule::Saved(reg, depth));
+        }
+        let size = frame_size(frame);
+        let pages = (size - depth) / PAGE * PAGE;
+        if pages > 0 {
+            depth += pages;
+            probe(asm, pages, depth);
+        }
+        if size > depth {
+            Encoder(asm).alu_imm(Alu::Sub, Type::I64, RSP, (size - depth) as i32);
+            asm.describe(FrameRule::Depth(size));
+        }
+    }
+
+    fn epilogue(asm: &mut Assembler, frame: &Frame) {
+        let (size, mut depth) = (frame_size(frame), pushed_size(frame));
+        if size > depth {
+            Encoder(asm).alu_imm(Alu::Add, Type::I64, RSP, (size - depth) as i32);
+            asm.describe(FrameRule::Depth(depth));
+        }
+        for reg in (0..16).rev().map(Reg).filter(|&reg| frame.saved.has(reg)) {
+            Encoder(asm).short(POP, reg);
+            depth -= 8;
+            asm.describe(FrameRule::Depth(depth));
+        }
+        asm.code.push(RET);
+    }
+
+    fn call(asm: &mut Assembler, convention: &Convention, callee: Option<Symbol>) {
+        match callee {
+            Some(symbol) => call_symbol(asm, symbol),
+            None => Encoder(asm).group(Opcode::plain(0xff), 2, convention.callee, Imm::NONE),
+        }
+    }
+
+    fn trap(asm: &mut Assembler) {
+        Encoder(asm).trap();
+    }
+
+    fn stub(asm: &mut Assembler, stub: &Stub, symbol: Symbol) {
+        let (mut x, cell) = (Encoder(asm), Rm::at(RDI, 0));
+        match stub {
+            Stub::Entry { .. } => {
+                x.0.describe(FrameRule::Outermost);
+                x.zero(RBP);
+                x.mov(Type::Ptr, RDI, RSP);
+                x.mov(Type::Ptr, RSI, RDX);
+                x.alu_imm(Alu::And, Type::I64, RSP, -16);
+                call_symbol(asm, symbol);
+                return X64::trap(asm);
+            }
+            Stub::Syscall => {
+                for (to, from) in
+                    [(RAX, RDI), (RDI, RSI), (RSI, RDX), (RDX, RCX), (R10, R8), (R8, R9)]
+                {
+                    x.mov(Type::I64, to, from);
+                }
+                x.mov(Type::I64, R9, Rm::at(RSP, 8));
+                x.bytes(&[0x0f, 0x05]);
+            }
+            Stub::AtomicAdd | Stub::AtomicSwap => {
+                let (lock_xadd, xchg) = (Opcode::escaped(0xc1).prefixed(0xf0), Opcode::plain(0x87));
+                x.mov(Type::I64, RAX, RSI);
+                x.op(if let Stub::AtomicAdd = stub { lock_xadd } else { xchg }.wide(), RAX, cell);
+            }
+            Stub::AtomicStore => x.store(Type::I64, cell, RSI),
+            Stub::WeakAddress { .. } => {
+                x.mov(Type::Ptr, RAX, Rm::Symbol(RelocKind::Got, symbol, 0))
+            }
+        }
+        asm.code.push(RET);
+    }
+}
+
+fn call_symbol(asm: &mut Assembler, symbol: Symbol) {
+    asm.code.push(0xe8);
+    asm.relocate(RelocKind::Call, symbol, -4);
+    asm.code.extend_from_slice(&[0; 4]);
+}
+
+/// Lowers the stack pointer by whole pages, touching each, until the frame is `depth` deep.
+fn probe(asm: &mut Assembler, pages: u32, depth: u32) {
+    Encoder(asm).op(op::LEA.wide(), SCRATCH, Rm::at(RSP, -(pages as i32)));
+    asm.describe(FrameRule::Anchor(SCRATCH, depth));
+    let again = asm.label();
+    asm.bind(again);
+    let mut x = Encoder(asm);
+    x.alu_imm(Alu::Sub, Type::I64, RSP, PAGE as i32);
+    x.alu_imm(Alu::Or, Type::I32, Rm::at(RSP, 0), 0);
+    x.alu(Alu::Cmp, Type::I64, RSP, SCRATCH);
+    asm.jump((!Cond::EQUAL).0.into(), again);
+    asm.describe(FrameRule::Anchor(RSP, depth));
+}
