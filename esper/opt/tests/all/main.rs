@@ -1,1 +1,4 @@
+mod corpus;
 mod generated;
+mod huge;
+mod shapes;
