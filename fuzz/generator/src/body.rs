@@ -33,6 +33,7 @@ pub(crate) struct Body {
     pub pools: [SmallVec<[Value; 32]>; 6],
     /// Earlier conditions, to be tested again long after their flags are gone.
     pub conditions: SmallVec<[Value; 16]>,
+    pub sweeps: SmallVec<[Value; 8]>,
     pub buffers: Vec<Buffer>,
     pub objects: Vec<Object>,
     /// Results that have yet to flow into something observed. Those from `scope_start` on belong
@@ -73,6 +74,7 @@ impl Body {
 pub(crate) struct Scope {
     pools: [usize; 6],
     conditions: usize,
+    sweeps: usize,
     pub buffers: usize,
     pub objects: usize,
     outer_start: usize,
@@ -88,6 +90,7 @@ impl Generator<'_> {
         Scope {
             pools: body.pools.each_ref().map(|pool| pool.len()),
             conditions: body.conditions.len(),
+            sweeps: body.sweeps.len(),
             buffers: body.buffers.len(),
             objects: body.objects.len(),
             outer_start: std::mem::replace(&mut body.scope_start, body.pending.len()),
@@ -100,6 +103,7 @@ impl Generator<'_> {
             pool.truncate(length);
         }
         self.body.conditions.truncate(scope.conditions);
+        self.body.sweeps.truncate(scope.sweeps);
         self.close_keeping_numbers(scope);
     }
 
@@ -252,6 +256,11 @@ impl Generator<'_> {
         self.put(Op::Load(address), ty, Samples::guess(ty, self.emitted))
     }
 
+    /// An instruction of whose result nothing is known, so that a float may be a loose NaN.
+    pub fn opaque(&mut self, op: Op, ty: Type) -> Value {
+        self.put(op, ty, Samples::guess(ty, self.emitted).loose_if(ty.is_float()))
+    }
+
     pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
         let (ty, from) = (self.ty(a), self.samples(a));
         let samples = from.map(|a| eval::unary(op, ty, a));
@@ -265,14 +274,13 @@ impl Generator<'_> {
     /// The operation as it is, even if it may trap or read a loose NaN's sign.
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         let (ty, left, right) = (self.ty(a), self.samples(a), self.samples(b));
-        // With the commonest operations named, their loops compile to vector code.
-        let compute = |op| move |a, b| eval::binary(op, ty, a, b).unwrap_or(0);
+        // Half of all operations are these four, which then take a few vector instructions.
         let samples = match op {
-            BinaryOp::Add => left.zip(right, compute(BinaryOp::Add)),
-            BinaryOp::Sub => left.zip(right, compute(BinaryOp::Sub)),
-            BinaryOp::Xor => left.zip(right, compute(BinaryOp::Xor)),
-            BinaryOp::And => left.zip(right, compute(BinaryOp::And)),
-            _ => left.zip(right, compute(op)),
+            BinaryOp::Add => left.zip(right, |a, b| a.wrapping_add(b) & ty.mask()),
+            BinaryOp::Sub => left.zip(right, |a, b| a.wrapping_sub(b) & ty.mask()),
+            BinaryOp::Xor => left.zip(right, |a, b| a ^ b),
+            BinaryOp::And => left.zip(right, |a, b| a & b),
+            _ => left.zip(right, |a, b| eval::binary(op, ty, a, b).unwrap_or(0)),
         };
         self.put(
             Op::Binary(op, a, b),
@@ -310,7 +318,12 @@ impl Generator<'_> {
 
     pub fn convert(&mut self, op: ConvertOp, to: Type, a: Value) -> Value {
         let from = self.ty(a);
-        let samples = self.samples(a).map(|a| eval::convert(op, from, to, a));
+        let samples = match op {
+            ConvertOp::Zext | ConvertOp::Trunc | ConvertOp::Bitcast => {
+                self.samples(a).map(|a| a & to.mask())
+            }
+            _ => self.samples(a).map(|a| eval::convert(op, from, to, a)),
+        };
         self.put(Op::Convert(op, a), to, samples.loose_if(op.makes_unspecified_nan()))
     }
 

@@ -5,7 +5,7 @@ use crate::{
     generator::{Generator, Types},
     observe::Promise,
 };
-use esper_ir::{BinaryOp, Block, Edge, Terminator, Type, Value, Values};
+use esper_ir::{BinaryOp, Block, Edge, Terminator, Type, UnaryOp, Value, Values};
 
 /// The block at which the paths of a statement meet.
 #[derive(Clone, Copy)]
@@ -105,6 +105,21 @@ impl Generator<'_> {
             }
         }
         self.finish_join(join);
+    }
+
+    /// A branch that only chooses between two values, so its condition may be as lopsided as any.
+    pub fn decision(&mut self) {
+        let (condition, ty) = (self.any_condition(), self.int_type());
+        let first = self.existing(ty);
+        let (next, detour) = (self.new_block(&[ty]), self.new_block(&[]));
+        let mut edges = [Edge::new(next, &[first]), detour.into()];
+        self.dice.shuffle(&mut edges);
+        self.terminate(Terminator::Branch(condition, edges));
+        self.enter(detour);
+        let second = self.unary(UnaryOp::Not, first);
+        self.jump(next, &[second]);
+        self.enter(next);
+        self.define(self.params_of(next)[0]);
     }
 
     /// `a && b` or `a || b`, as two branches or through a truth value that can be threaded.

@@ -24,7 +24,7 @@ pub(crate) enum Life {
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
     start: Value,
-    size: u64,
+    pub size: u64,
     life: Life,
     is_writable: bool,
     /// Whether this scope made it, and so must observe it.
@@ -56,7 +56,7 @@ impl Generator<'_> {
         self.dice.pick(&[128, 256, 512, 4096, 4096, 8192, 32768, 65536]) - self.dice.between(0, 24)
     }
 
-    fn bytes_type(&mut self, size: u64) -> TypeRef {
+    pub fn bytes_type(&mut self, size: u64) -> TypeRef {
         self.intern(TypeDef::Array(Type::I8.into(), size))
     }
 
@@ -88,7 +88,7 @@ impl Generator<'_> {
         Buffer { start, size, life: Life::Global, is_writable, is_own: false, allocation: None }
     }
 
-    fn buffer(&mut self, is_writable: bool, life: Life) -> Buffer {
+    pub fn buffer(&mut self, is_writable: bool, life: Life) -> Buffer {
         let fits = |buffer: &Buffer| buffer.life <= life && (buffer.is_writable || !is_writable);
         match self.dice.find(&self.body.buffers, fits) {
             Some(&buffer) if self.dice.chance(85) => buffer,
@@ -211,7 +211,7 @@ impl Generator<'_> {
     }
 
     /// The address of `length` bytes somewhere in the buffer, in one of many address modes.
-    fn address(&mut self, buffer: Buffer, length: u64) -> Value {
+    pub fn address(&mut self, buffer: Buffer, length: u64) -> Value {
         let room = buffer.size - length;
         let fixed = match self.dice.below(4) {
             0 => room,
@@ -266,7 +266,7 @@ impl Generator<'_> {
                 (base, self.binary_with(BinaryOp::Add, biased, bias))
             }
             // High bits that the scale shifts out.
-            3 if ty == Type::I64 && scale % 2 == 0 => {
+            3 if ty == Type::I64 && scale.is_multiple_of(2) => {
                 let source = self.existing(ty);
                 let high =
                     self.binary_with(BinaryOp::Shl, source, (64 - scale.trailing_zeros()).into());
@@ -358,54 +358,6 @@ impl Generator<'_> {
         self.effect(Op::Store(address, new));
     }
 
-    /// A number put together from, or taken apart into, neighbouring pieces of memory.
-    pub fn buffer_pieces(&mut self) {
-        let whole = self.dice.pick(&Type::INTS[1..]);
-        let piece = self.dice.pick(&Type::INTS[..whole as usize]);
-        let count = u64::from(whole.bytes() / piece.bytes());
-        let (stores, is_reversed) = (self.dice.chance(40), self.dice.chance(30));
-        let buffer = self.buffer(stores, Life::Scope);
-        let start = self.address(buffer, whole.bytes().into());
-        let mut number = stores.then(|| self.existing(whole));
-        for index in 0..count {
-            let address = self.offset(start, index * u64::from(piece.bytes()));
-            let shift =
-                u64::from(piece.bits()) * if is_reversed { count - 1 - index } else { index };
-            let shifted = |g: &mut Self, op, value| {
-                if shift == 0 { value } else { g.binary_with(op, value, shift) }
-            };
-            if let Some(number) = number.filter(|_| stores) {
-                let part = shifted(self, BinaryOp::ShrU, number);
-                let part = self.resize(part, piece);
-                self.effect(Op::Store(address, part));
-            } else {
-                let part = self.load(piece, address);
-                let part = self.convert(ConvertOp::Zext, whole, part);
-                let part = shifted(self, BinaryOp::Shl, part);
-                number =
-                    Some(number.map_or(part, |number| self.binary(BinaryOp::Or, number, part)));
-            }
-        }
-        self.body.pending.extend(number);
-    }
-
-    /// `memmove` or `memset`, of a fixed or a computed length, which may overlap or be 0.
-    pub fn buffer_bulk(&mut self) {
-        let target = self.buffer(true, Life::Scope);
-        let source = if self.dice.chance(50) { target } else { self.buffer(false, Life::Scope) };
-        let most = self.dice.between(0, target.size.min(source.size));
-        let length = match self.dice.chance(35) {
-            true => self.bounded(Type::I64, most + 1),
-            false => self.constant(Type::I64, most),
-        };
-        let to = self.address(target, most);
-        let op = match self.dice.chance(65) {
-            true => Op::MemMove(to, self.address(source, most), length),
-            false => Op::MemSet(to, self.operand(Type::I8), length),
-        };
-        self.effect(op);
-    }
-
     /// What is defined about pointers as values.
     pub fn pointer_play(&mut self) {
         let equality = self.dice.pick(&[CompareOp::Eq, CompareOp::Ne]);
@@ -416,9 +368,13 @@ impl Generator<'_> {
             }
             3 => (equality, self.window(Life::Scope), self.window(Life::Scope)),
             4 => {
-                let (condition, window) = (self.condition(), self.window(Life::Scope));
-                let null = self.constant(Type::Ptr, 0);
-                (equality, self.select(condition, window, null), null)
+                let (window, null) = (self.window(Life::Scope), self.constant(Type::Ptr, 0));
+                let condition = self.dice.chance(60).then(|| self.condition());
+                (
+                    equality,
+                    condition.map_or(window, |condition| self.select(condition, window, null)),
+                    null,
+                )
             }
             5 => {
                 let length = self.bounded(Type::I64, 4);

@@ -71,6 +71,22 @@ impl Generator<'_> {
         self.unit.define(symbol, std::mem::take(&mut self.body.function));
     }
 
+    /// A function of one block, which `write` fills and ends.
+    pub fn helper_function(
+        &mut self,
+        stem: &str,
+        signature: Signature,
+        write: impl FnOnce(&mut Self, &[Value]) -> Terminator,
+    ) -> Symbol {
+        let caller = std::mem::replace(&mut self.body, Body::new(&signature.params, &[], 4));
+        self.enter_first_block(&vec![Samples::default(); signature.params.len()], 0);
+        let symbol = self.declare_function(stem, self.linkage(), signature);
+        let terminator = write(self, &self.params_of(self.block()));
+        self.terminate(terminator);
+        self.unit.define(symbol, std::mem::replace(&mut self.body, caller).function);
+        symbol
+    }
+
     pub fn return_now(&mut self) {
         let results = self.body.results.clone();
         let mut start = 0;

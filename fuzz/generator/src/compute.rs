@@ -100,6 +100,7 @@ impl Generator<'_> {
             Some(0) => self.constant(ty, self.dice.between(2, 12)),
             Some(bits) if eval::binary(op, ty, ty.sign_bit(), bits).is_some() => return (a, b),
             Some(_) => b,
+            None if self.is_single_bit(b) => b,
             None if self.dice.chance(50) => {
                 self.binary_with(BinaryOp::Or, b, 1 << self.dice.below(3))
             }
@@ -109,6 +110,11 @@ impl Generator<'_> {
             }
         };
         match op {
+            BinaryOp::DivS
+                if self.body.function.constant(a).is_some_and(|a| a != ty.sign_bit()) =>
+            {
+                (a, b)
+            }
             BinaryOp::DivS if self.dice.chance(50) => (self.binary_with(BinaryOp::Or, a, 1), b),
             BinaryOp::DivS => {
                 let is_minus_one = self.compare_with(CompareOp::Eq, b, ty.mask());
@@ -117,6 +123,12 @@ impl Generator<'_> {
             }
             _ => (a, b),
         }
+    }
+
+    /// Whether `value` is 1 shifted left, which is never zero.
+    fn is_single_bit(&self, value: Value) -> bool {
+        let function = &self.body.function;
+        matches!(function[value], Op::Binary(BinaryOp::Shl, one, _) if function.constant(one) == Some(1))
     }
 
     pub fn conversion(&mut self) {
@@ -139,7 +151,11 @@ impl Generator<'_> {
             }
             _ => to.sign_bit() & from.mask(),
         };
-        let a = self.operand_near(from, edge);
+        let a = if self.dice.chance(35) {
+            self.steered_near(from, edge)
+        } else {
+            self.operand_near(from, edge)
+        };
         self.spend_partly(a);
         let result = self.convert_safely(op, to, a);
         self.define(result);
@@ -180,7 +196,7 @@ impl Generator<'_> {
     }
 
     pub fn selection(&mut self) {
-        let condition = self.condition();
+        let condition = self.any_condition();
         // Several on one condition share its flags.
         for _ in 0..self.dice.pick(&[1, 1, 1, 2, 3]) {
             let (a, b) = self.operand_pair(self.number_type(), false);

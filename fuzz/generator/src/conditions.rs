@@ -25,11 +25,11 @@ impl Generator<'_> {
         result
     }
 
-    /// An integer that is zero in some runs and not in others, most likely.
-    pub fn condition(&mut self) -> Value {
+    /// A condition in any of the forms that a branch or a `select` may absorb.
+    pub fn any_condition(&mut self) -> Value {
         let condition = match self.dice.below(20) {
-            0..8 => self.comparison(self.number_type()),
-            8..11 => self.idiom_condition(),
+            0..5 => self.comparison(self.number_type()),
+            5..11 => self.idiom_condition(),
             11 => self.overflow_flag(),
             12 | 13 if !self.body.conditions.is_empty() => self.dice.pick(&self.body.conditions),
             14 => {
@@ -46,13 +46,21 @@ impl Generator<'_> {
             }
             _ => self.bit_test(),
         };
-        let taken = self.samples(condition).runs_where(|bits| bits != 0);
-        if (taken == 0 || taken == RunSet::MAX) && self.dice.chance(90) {
-            self.body.pending.push(condition);
-            return self.bit_test();
-        }
         if self.dice.chance(self.mix.habits.sharing) {
             self.body.pending.push(condition);
+        }
+        condition
+    }
+
+    /// An integer that is zero in some runs and not in others, most likely.
+    pub fn condition(&mut self) -> Value {
+        let condition = self.any_condition();
+        let taken = self.samples(condition).runs_where(|bits| bits != 0);
+        if (taken == 0 || taken == RunSet::MAX) && self.dice.chance(90) {
+            if self.body.pending.last() != Some(&condition) {
+                self.body.pending.push(condition);
+            }
+            return self.bit_test();
         }
         condition
     }

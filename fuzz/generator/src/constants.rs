@@ -55,13 +55,15 @@ fn integer(dice: &Dice, ty: Type) -> u64 {
     let any_bit = || dice.below(ty.bits() as usize) as u32;
     let around = |bits: u64| bits.wrapping_add(dice.pick(&[0, 0, 1, u64::MAX, u64::MAX]));
     let either_sign = |bits: u64| if dice.chance(30) { bits.wrapping_neg() } else { bits };
-    let bits = match dice.below(16) {
+    let bits = match dice.below(18) {
         0..3 => extreme(dice, ty),
+        16 => dice.pick(&[0xff, 0xffff, 0xffff_ffff, 1 << 31, 1 << 32, 256, 4096]),
+        17 => either_sign(1 << any_bit() | 1 << any_bit() | dice.between(0, 1)),
         3..6 => either_sign(dice.between(1, 17)),
         6..8 => around(either_sign(1 << any_bit())),
         8..10 => around(either_sign(1 << (dice.pick(&EDGE_BITS) % ty.bits()))),
         // A run of ones, which may wrap around.
-        10 => eval_rotate(ty, ty.mask() >> any_bit(), any_bit()),
+        10 => (ty.mask() >> any_bit() << any_bit()) ^ dice.pick(&[0, u64::MAX]),
         // A repeating pattern.
         11 => {
             let period = dice.pick(&[2, 4, 8, 8, 16, 32]);
@@ -79,13 +81,9 @@ fn integer(dice: &Dice, ty: Type) -> u64 {
     bits & ty.mask()
 }
 
-fn eval_rotate(ty: Type, bits: u64, count: u32) -> u64 {
-    eval::binary(esper_ir::BinaryOp::Rotl, ty, bits, count.into()).unwrap_or(bits)
-}
-
 /// A number that has something to do with `other`.
 pub(crate) fn related(dice: &Dice, ty: Type, other: u64) -> u64 {
-    let bits = match dice.below(14) {
+    let bits = match dice.below(16) {
         0..3 => other,
         3 | 4 => other.wrapping_add(1),
         5 | 6 => other.wrapping_sub(1),
@@ -100,6 +98,8 @@ pub(crate) fn related(dice: &Dice, ty: Type, other: u64) -> u64 {
             (limit - limit % (other & ty.mask()).max(1)).wrapping_sub(dice.between(0, 1))
         }
         12 => other ^ 1 << (dice.pick(&EDGE_BITS) % ty.bits()),
+        // Where adding `other` starts to overflow.
+        13 | 14 => ty.sign_bit().wrapping_sub(other).wrapping_sub(dice.between(0, 1)),
         _ => dice.pick(&[other & dice.bits(), other | dice.bits(), other >> 1]),
     };
     bits & ty.mask()

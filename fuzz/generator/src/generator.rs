@@ -34,6 +34,8 @@ pub(crate) struct Generator<'a> {
     pub global_buffers: Vec<GlobalBuffer>,
     pub global_objects: Vec<Object>,
     pub aggregates: Vec<TypeRef>,
+    /// For each float type, a table of its special values.
+    pub float_tables: [Option<Symbol>; 2],
     pub print: Option<Symbol>,
     pub trap_handler: Option<Symbol>,
     /// Instructions so far, and the number at which no further statement starts.
@@ -67,6 +69,7 @@ pub(crate) fn generate(bytes: &[u8], config: &Config) -> (Program, usize) {
         global_buffers: Vec::new(),
         global_objects: Vec::new(),
         aggregates: Vec::new(),
+        float_tables: [None; 2],
         print: None,
         trap_handler: None,
         emitted: 0,

@@ -23,6 +23,8 @@ struct Bindings {
     /// Which of several words to take, as a fraction of 256.
     position: usize,
     nested_patterns: u32,
+    /// Whether even the operands are constants.
+    folds: bool,
 }
 
 impl Generator<'_> {
@@ -48,6 +50,7 @@ impl Generator<'_> {
             bound: None,
             position: self.dice.below(256),
             nested_patterns: 0,
+            folds: self.dice.chance(self.mix.habits.folding),
         }
     }
 
@@ -212,7 +215,16 @@ impl Generator<'_> {
             Some(x) => self.sample(x),
             None => self.first_constant(ty, bindings),
         };
-        let value = self.operand_near(ty, near);
+        let value = match bindings.folds {
+            true if ty.is_int() && self.dice.chance(50) => {
+                self.constant(ty, constants::extreme(&self.dice, ty))
+            }
+            true if self.dice.chance(30) => {
+                self.constant(ty, constants::related(&self.dice, ty, near))
+            }
+            true => self.some_constant(ty),
+            false => self.operand_near(ty, near),
+        };
         self.spend_partly(value);
         *bindings.variables[letter][ty as usize].insert(value)
     }
@@ -245,6 +257,7 @@ impl Generator<'_> {
             Constant::NegatedPower => power(count()).wrapping_neg(),
             Constant::Mask => power(count()) - 1,
             Constant::SecondMask => power(second(count())) - 1,
+            Constant::Extreme => constants::extreme(dice, ty),
             Constant::Width => width,
             Constant::TopBit => width - 1,
             Constant::Min => ty.sign_bit(),

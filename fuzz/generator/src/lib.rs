@@ -5,9 +5,11 @@
 //! `unreachable` sits behind conditions that cannot hold. What the generator knows of run-time
 //! values (`samples`) only guides its choice of constants and conditions.
 
+mod aliases;
 mod body;
 mod branches;
 mod buffers;
+mod bulk;
 mod calls;
 mod compute;
 mod conditions;
@@ -25,6 +27,7 @@ mod patterns;
 mod program;
 mod samples;
 mod stops;
+mod sweeps;
 mod switches;
 mod unwinding;
 

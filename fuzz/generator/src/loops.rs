@@ -110,7 +110,13 @@ impl Generator<'_> {
             1 => Types::from_elem(self.number_type(), self.dice.between(2, 3) as usize),
             _ => Types::new(),
         };
+        // Addresses of variables may ride along too, so that an alias arises on the back edge.
+        let aliased =
+            (!self.body.objects.is_empty() && self.dice.chance(30)).then(|| self.number_type());
+        let variables: Values =
+            aliased.iter().flat_map(|&ty| [ty; 2]).map(|ty| self.variable_address(ty)).collect();
         let mut args = self.gather(self.body.pending.len(), &carried, Promise::LOCAL);
+        args.extend(variables.first().copied());
         args.extend(riders.iter().map(|&ty| self.filler(ty, Life::Frame)));
         args.push(counter.start);
         let header = self.new_header(&self.types_of(&args));
@@ -118,6 +124,7 @@ impl Generator<'_> {
         self.enter(header);
         let params = self.params_of(header);
         let (carried_params, rest) = params.split_at(carried.len());
+        let (alias, rest) = rest.split_at(variables.len() / 2);
         let (rider_params, index) = (&rest[..riders.len()], rest[riders.len()]);
         let tests_first = self.dice.chance(40);
         let exit = self.start_join_of(&carried);
@@ -132,10 +139,14 @@ impl Generator<'_> {
         rest.iter().for_each(|&param| self.offer(param));
         self.repeated(trips, |g| {
             g.body.pending.push(index);
+            if let Some(ty) = aliased {
+                g.store_through(ty, alias[0], &variables);
+            }
             g.loop_body(trips);
             g.retire(&scope);
             let results = g.gather(exit.start, &carried, Promise::LOCAL);
             let mut back = Edge::new(header, &results);
+            back.args.extend(variables.last().copied());
             back.args.extend(g.permuted(rider_params));
             let next = g.binary_with(BinaryOp::Add, index, counter.step);
             back.args.push(next);

@@ -38,20 +38,24 @@ weights! {
     statements {
         // statement, share of units, weight, nests
         operation           100 110 false,
-        idiom               100 150 false,
+        idiom               100 240 false,
         conversion           90  30 false,
         overflow             60  14 false,
-        selection            80  20 false,
-        oddment              40   5 false,
+        selection            80  24 false,
+        decision             80  30 false,
+        oddment              50  10 false,
         print                50   3 false,
         write_text           15   3 false,
         buffer_access        65  36 false,
         buffer_pieces        25   6 false,
         buffer_bulk          40   8 false,
+        long_bulk            20   3 false,
         new_buffer           55   5 false,
         pointer_play         40   8 false,
         object_access        60  26 false,
         new_object           55   6 false,
+        alias                45   8 false,
+        reinterpret          30   4 false,
         object_copy          30   4 false,
         uninitialised        15   3 false,
         check                85  14 false,
@@ -81,12 +85,14 @@ weights! {
         few_operations       40  30 80,
         /// Of operands, those moved onto or next to a boundary at run time.
         steering             85   8 35,
+        /// Of operands, those that go through the extremes of their type from run to run.
+        sweeps               85  15 55,
         /// Of operands, those loaded on the spot.
         loads                45   5 30,
-        /// Of operands, those cut from a wider value, which leaves dirty upper bits.
-        truncations          60   5 25,
-        /// Of operands, those that are constants, so that the operation folds.
-        folding              45   5 25,
+        /// Of operands, those extended, or cut from a wider value, which leaves dirty upper bits.
+        resizing             60   5 25,
+        /// Of operands and of whole idioms, those that are constant, so that they fold.
+        folding              45   5 20,
         /// Of operands that an operation partly hides, those that are not also observed directly.
         trust                70  10 60,
         /// Of the inner values of an idiom, those with a second use.

@@ -10,17 +10,22 @@ use crate::{
 use esper_ir::{Edge, Global, Init, Op, Symbol, Type, TypeDef, TypeRef, Value};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Home {
-    Global { symbol: Symbol, is_const: bool },
+pub(crate) enum Home {
+    Global {
+        symbol: Symbol,
+        is_const: bool,
+    },
     Slot(Value),
     Heap(Value),
+    /// Another way to reach a local object, or a part of one.
+    Alias(Value),
 }
 
 /// Every number and pointer in it is initialised.
 #[derive(Clone, Copy)]
 pub(crate) struct Object {
-    home: Home,
-    ty: TypeRef,
+    pub home: Home,
+    pub ty: TypeRef,
 }
 
 impl Object {
@@ -115,7 +120,7 @@ impl Generator<'_> {
     }
 
     /// The type and address of one scalar in an object.
-    fn some_scalar(&mut self, object: Object) -> (Type, Value) {
+    pub fn some_scalar(&mut self, object: Object) -> (Type, Value) {
         let (mut ty, mut address) = (object.ty, self.base(object));
         loop {
             (ty, address) = match self.unit.decls.types[ty] {
@@ -135,10 +140,10 @@ impl Generator<'_> {
         }
     }
 
-    fn base(&mut self, object: Object) -> Value {
+    pub fn base(&mut self, object: Object) -> Value {
         match object.home {
             Home::Global { symbol, .. } => self.pointer(Op::Addr(symbol)),
-            Home::Slot(base) | Home::Heap(base) => base,
+            Home::Slot(base) | Home::Heap(base) | Home::Alias(base) => base,
         }
     }
 
@@ -192,12 +197,17 @@ impl Generator<'_> {
 
     pub fn new_object(&mut self) {
         let ty = self.memory_type();
+        self.new_local(ty);
+    }
+
+    pub fn new_local(&mut self, ty: TypeRef) -> Object {
         let (object, base) = self.allocate(ty);
         self.each_scalar(ty, base, |g, ty, address| {
             let value = g.filler(ty, Life::Frame);
             g.effect(Op::Store(address, value));
         });
         self.body.objects.push(object);
+        object
     }
 
     /// Copies an object whole, with its uninitialised padding.
@@ -233,10 +243,8 @@ impl Generator<'_> {
         }
     }
 
-    fn load_scalar(&mut self, ty: Type, address: Value) -> Value {
-        let value = self.load(ty, address);
-        self.samples_mut(value).is_loose = ty.is_float();
-        value
+    pub fn load_scalar(&mut self, ty: Type, address: Value) -> Value {
+        self.opaque(Op::Load(address), ty)
     }
 
     pub fn object_access(&mut self) {
@@ -264,7 +272,9 @@ impl Generator<'_> {
 
     pub fn retire_objects(&mut self, start: usize) {
         for object in self.body.objects.split_off(start) {
-            self.observe_object(object);
+            if !matches!(object.home, Home::Alias(_)) {
+                self.observe_object(object);
+            }
             if let Home::Heap(base) = object.home {
                 self.effect(Op::Free(base));
             }

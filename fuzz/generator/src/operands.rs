@@ -67,9 +67,9 @@ impl Generator<'_> {
             self.loaded(ty)
         } else if point < habits.loads + habits.folding {
             self.some_constant(ty)
-        } else if point < habits.loads + habits.folding + habits.truncations && ty < Type::I64 {
-            let wide = self.existing(self.dice.pick(&Type::INTS[ty as usize + 1..]));
-            self.resize(wide, ty)
+        } else if point < habits.loads + habits.folding + habits.resizing && ty.is_int() {
+            let other = self.existing(self.accepting(&Type::INTS, |other| other != ty));
+            self.resize(other, ty)
         } else {
             self.existing(ty)
         }
@@ -86,12 +86,20 @@ impl Generator<'_> {
 
     /// An operand that, as often as the unit likes, meets `bits` or another boundary at run time.
     pub fn operand_near(&mut self, ty: Type, bits: u64) -> Value {
-        if !self.dice.chance(self.mix.habits.steering) {
-            return self.operand(ty);
+        if self.dice.chance(self.mix.habits.steering) {
+            self.steered_near(ty, bits)
+        } else if self.dice.chance(self.mix.habits.sweeps) {
+            self.sweep(ty)
+        } else {
+            self.operand(ty)
         }
-        let target = match self.dice.below(4) {
-            0 | 1 => constants::related(&self.dice, ty, bits),
-            2 if ty.is_int() => constants::extreme(&self.dice, ty),
+    }
+
+    pub fn steered_near(&mut self, ty: Type, bits: u64) -> Value {
+        let target = match self.dice.below(8) {
+            0 | 1 => bits,
+            2..6 => constants::related(&self.dice, ty, bits),
+            6 if ty.is_int() => constants::extreme(&self.dice, ty),
             _ => self.palette.constant(&self.dice, ty),
         };
         let source = self.existing(ty.as_int());
@@ -103,17 +111,16 @@ impl Generator<'_> {
     }
 
     /// Makes from `source` an integer that equals `target` in at least one run, most likely.
-    pub fn steer(&mut self, source: Value, target: u64) -> Value {
-        match self.known_sample(source).filter(|_| self.dice.chance(60)) {
+    fn steer(&mut self, source: Value, target: u64) -> Value {
+        match self.known_sample(source).filter(|_| self.dice.chance(40)) {
             Some(bits) if self.dice.chance(50) => {
                 self.binary_with(BinaryOp::Xor, source, bits ^ target)
             }
             Some(bits) => self.binary_with(BinaryOp::Add, source, target.wrapping_sub(bits)),
             None => {
-                // From two below the target to one above it.
-                let width = u64::from(self.ty(source).bits());
-                let small = self.binary_with(BinaryOp::ShrS, source, width - 2);
-                self.binary_with(BinaryOp::Add, small, target)
+                // From two below the target to one above it, with either sign bit.
+                let sweep = self.sweep(self.ty(source));
+                self.binary_with(BinaryOp::Add, sweep, target)
             }
         }
     }

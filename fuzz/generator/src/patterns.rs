@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `x` `y` `z` | operands; the same letter is the same value |
 //! | `c`, `d` | a constant, and one related to it |
+//! | `e` | 0, 1, -1 or a signed limit, drawn anew each time |
 //! | `k`, `j` | a shift count, and one related to it; also `w-k`, `2^k`, `2^k-1`, `-2^k`, `2^j-1` |
 //! | `w` `w-1` `min` `max`, a number | the width, the signed limits, that number |
 //! | `(let A B)` | `B`, in which `t` is `A` |
@@ -35,13 +36,20 @@ const INTEGER: &str = "
     (any _ c)
     (any _ x)
     (un _)
-    (any x 0|1|-1|min|max|2)
-    (any 0|1|-1|min x)
+    (any x e|e|2)
+    (any x e)
+    (any e e)
+    (any e e)
+    (any (any x y) z)
+    (any (any (any x y) z) c|x)
+    (any (any (un x) y) z|c)
+    (any e x)
     (any x x)
     (any c d)
     (un c)
     (any (any c d) k)
     (sext|zext (un c))
+    (sext|zext (un e))
     (sext|zext (any c d))
 
     (add|mul|and|or|xor (add|mul|and|or|xor x c) d)
@@ -89,6 +97,7 @@ const INTEGER: &str = "
     (shl|shr.u|shr.s|rotl|rotr (shl|shr.u|shr.s|rotl|rotr x k) j)
     (shr.u|shr.s|shl (shl|shl|shr.u x k) k)
     (shr.u|shr.s (shl x k) j)
+    (shr.u|shr.s (shl x 8|16|24|32|48|56) 8|16|24|32|48|56)
     (shl (shr.u|shr.s x k) j)
     (and (shr.u|shr.s|shl x k) 2^j-1|c)
     (shl|shr.u|shr.s (and|or|add|xor x c) k)
@@ -109,8 +118,11 @@ const INTEGER: &str = "
 
     (div.s|div.u|rem.s|rem.u x c)
     (div.s|div.u|rem.s|rem.u x c)
-    (div.s|div.u|rem.s|rem.u x 2^k|-2^k|2^k-1|min|-1|-2|3|7|10)
+    (div.s|div.u|rem.s|rem.u x 2^k|-2^k|2^k-1|min|1|-1|-2|3|7|10)
     (div.s|div.u|rem.s|rem.u (sext|zext x) c)
+    (div.s|div.u|rem.s|rem.u (mul x c) c)
+    (neg|not (div.s|div.u|rem.s|rem.u x c))
+    (div.s|div.u|rem.s|rem.u (and|shr.u x c|y) d)
     (div.s|div.u|rem.s|rem.u (div.s|div.u|rem.s|rem.u|mul x c) d)
     (div.u|rem.u|div.s|rem.s|mul x (shl 1 y))
     (sub x (mul (div.s|div.u x c) c))
@@ -171,8 +183,12 @@ const CONDITION: &str = "
     (cmp c x)
     (cmp c d)
     (cmp x x)
-    (cmp x 0|1|-1|min|max)
+    (cmp x e)
     (cmp (add|sub|and|or|xor x y) 0)
+    (cmp (add|sub x y|c) 0)
+    (cmp (any x c) 0)
+    (cmp e e)
+    (cmp (add|sub x 1) x)
     (cmp (any x y) 0)
     (cmp (any x c) d)
     (cmp (add|sub|xor x c) d)
@@ -197,6 +213,7 @@ const CONDITION: &str = "
     (cmp ? 0|1|c)
     (xor ? 1)
     (and|or (cmp x c) (cmp x d))
+    (and|or (gt.s|lt.u|ge.s|lt.s|ge.u|eq x c) (lt.s|gt.u|le.s|gt.s|lt.u|eq x d))
     (and|or|xor (cmp x y) (cmp x y))
     (and|or ? ?)
     (fcmp x y)
@@ -214,6 +231,7 @@ const CONDITION: &str = "
 const FLOAT: &str = "
     (any (any x c) d)
     (any x 0|1|-1|2|min|0.5)
+    (fadd|fsub|fmul|fdiv x 0|min|0|1|-1)
     (any 0|1|-1|min x)
     (any x x)
     (any c d)
@@ -299,6 +317,7 @@ pub(crate) enum Constant {
     NegatedPower,
     Mask,
     SecondMask,
+    Extreme,
     Width,
     TopBit,
     Min,
@@ -338,6 +357,7 @@ fn parse_word(word: &str) -> Word {
         "-2^k" => Word::Constant(Constant::NegatedPower),
         "2^k-1" => Word::Constant(Constant::Mask),
         "2^j-1" => Word::Constant(Constant::SecondMask),
+        "e" => Word::Constant(Constant::Extreme),
         "w" => Word::Constant(Constant::Width),
         "w-1" => Word::Constant(Constant::TopBit),
         "min" => Word::Constant(Constant::Min),

@@ -30,13 +30,13 @@ impl Samples {
 
     /// Stands in for a value that cannot be followed.
     pub fn guess(ty: Type, salt: usize) -> Samples {
-        let mut noise = scramble(salt as u64);
-        let mut bits = [0; SAMPLES].map(|_| {
-            noise = noise.rotate_left(23).wrapping_mul(0x2545_f491_4f6c_dd1d);
-            noise & ty.mask()
-        });
-        if ty.is_float() {
-            bits = bits.map(|noise| eval::from_f64(ty, f64::from(noise as i16) / 8.0));
+        let noise = scramble(salt as u64);
+        let mut bits = [0; SAMPLES];
+        for (bits, run) in bits.iter_mut().zip(0..) {
+            // Without the top bit of its exponent, a float is a number.
+            *bits = noise.rotate_left(run * 7)
+                & ty.mask()
+                & if ty.is_float() { !(ty.sign_bit() >> 1) } else { u64::MAX };
         }
         Samples { bits, known: 0, is_loose: false }
     }
@@ -47,12 +47,15 @@ impl Samples {
 
     #[inline]
     pub fn map(&self, compute: impl Fn(u64) -> u64) -> Samples {
-        Samples { bits: self.bits.map(compute), known: self.known, is_loose: false }
+        self.zip(self, |bits, _| compute(bits))
     }
 
     #[inline]
     pub fn zip(&self, other: &Samples, compute: impl Fn(u64, u64) -> u64) -> Samples {
-        let bits = std::array::from_fn(|run| compute(self.bits[run], other.bits[run]));
+        let mut bits = self.bits;
+        for (bits, &other) in bits.iter_mut().zip(&other.bits) {
+            *bits = compute(*bits, other);
+        }
         Samples { bits, known: self.known & other.known, is_loose: false }
     }
 

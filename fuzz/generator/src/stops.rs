@@ -1,7 +1,7 @@
 //! Places where a run traps, and places where no run comes.
 
-use crate::{body::Body, generator::Generator, samples::Samples};
-use esper_ir::{BinaryOp, CompareOp, Linkage, Op, Signature, Symbol, Terminator, Type};
+use crate::generator::Generator;
+use esper_ir::{BinaryOp, CompareOp, Op, Signature, Symbol, Terminator, Type};
 
 impl Generator<'_> {
     /// Whether the unit may have one more place at which runs stop, which this then counts.
@@ -53,12 +53,10 @@ impl Generator<'_> {
             return handler;
         }
         let signature = Signature::new(&[Type::I64], &[]);
-        let handler = self.declare_function("fail", Linkage::Private, signature);
-        let caller = std::mem::replace(&mut self.body, Body::new(&[Type::I64], &[], 2));
-        self.enter_first_block(&[Samples::default()], 0);
-        self.print_value(self.body.function.params()[0]);
-        self.terminate(Terminator::Trap);
-        self.unit.define(handler, std::mem::replace(&mut self.body, caller).function);
+        let handler = self.helper_function("fail", signature, |g, params| {
+            g.print_value(params[0]);
+            Terminator::Trap
+        });
         *self.trap_handler.insert(handler)
     }
 
@@ -120,7 +118,14 @@ impl Generator<'_> {
     /// A bare `unreachable` on a path that no input takes.
     pub fn assumption(&mut self) {
         let (condition, truth) = self.certainty();
-        self.side_exit(condition, !truth, 0.0, |g| g.terminate(Terminator::Unreachable));
+        self.side_exit(condition, !truth, 0.0, |g| {
+            if g.dice.chance(15) {
+                let end = g.new_block(&[]);
+                g.jump(end, &[]);
+                g.enter(end);
+            }
+            g.terminate(Terminator::Unreachable);
+        });
     }
 
     /// Code that never runs, but must compile and must not disturb the rest.
@@ -160,7 +165,8 @@ impl Generator<'_> {
             _ => {
                 let ty = self.int_type();
                 let bits = self.dice.pick(&[0, 0, 1, ty.sign_bit(), 1 << (ty.bits() / 2)]);
-                let condition = self.constant(ty, bits);
+                let wide = self.constant(self.dice.pick(&[ty, Type::I64]), bits | !ty.mask());
+                let condition = self.resize(wide, ty);
                 let join = self.start_join();
                 let (dead, live) = (self.direct_edge_to(join), self.new_block(&[]));
                 if bits == 0 {

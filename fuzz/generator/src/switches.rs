@@ -1,7 +1,7 @@
 //! Switches of every shape that is lowered in its own way.
 
 use crate::{constants, generator::Generator};
-use esper_ir::{BinaryOp, Edge, Terminator, Type, Value};
+use esper_ir::{BinaryOp, ConvertOp, Edge, Terminator, Type, Value};
 use smallvec::SmallVec;
 
 /// A selector, its cases, and whether they are all the values that it can have.
@@ -31,13 +31,18 @@ impl Generator<'_> {
 
     /// A range, perhaps with holes and outliers, that the selector lands in or just beside.
     fn dense_cases(&mut self, ty: Type) -> Selection {
-        let span: u64 = self.dice.pick(&[2, 4, 4, 8, 8, 8, 16, 16, 32, 128]);
+        let span: u64 = self.dice.pick(&[2, 4, 4, 8, 8, 8, 16, 16, 32, 64, 256]);
         let low = match self.dice.below(4) {
             0 | 1 => 0,
             2 => constants::extreme(&self.dice, ty).wrapping_sub(self.dice.between(0, span)),
             _ => self.palette.constant(&self.dice, ty),
         };
-        let mut value = self.bounded(ty, span);
+        let mut value = if span <= 128 {
+            self.bounded(ty, span)
+        } else {
+            let byte = self.existing(Type::I8);
+            if ty == Type::I8 { byte } else { self.convert(ConvertOp::Zext, ty, byte) }
+        };
         // High bits that a table index of the wrong width would lose.
         let has_high_bit = self.dice.chance(25);
         if has_high_bit {

@@ -78,7 +78,7 @@ fn most_code_runs_survives_and_is_comparable() {
     let (mut generated, mut executed, mut surviving) = (0, 0, 0);
     let (mut runs, mut returned, mut trapped, mut threw, mut discarded, mut steps) =
         (0, 0, 0, 0, 0, 0);
-    for program in programs(1000, Config::default()) {
+    for mut program in programs(1000, Config::default()) {
         let (outcomes, covered) = run(&program, 8);
         generated += program.unit.instruction_count();
         executed += covered;
@@ -90,6 +90,7 @@ fn most_code_runs_survives_and_is_comparable() {
             threw += usize::from(matches!(outcome.ending, Ending::Threw { .. }));
             discarded += usize::from(outcome.unspecified.is_some());
         }
+        esper_opt::optimize(&mut program.unit);
         surviving += program.unit.instruction_count();
     }
     println!("{generated} instructions: {executed} executed, {surviving} left by -O2");
@@ -106,7 +107,7 @@ fn most_code_runs_survives_and_is_comparable() {
 #[test]
 fn every_operation_appears_with_every_type() {
     let mut seen = HashSet::new();
-    for program in programs(500, Config::default()) {
+    for program in programs(1000, Config::default()) {
         for (_, function) in program.unit.functions() {
             for inst in function.insts() {
                 let operand = match function[inst] {
@@ -188,4 +189,20 @@ fn a_changed_byte_leaves_most_of_the_unit() {
     kept.sort_by(f32::total_cmp);
     println!("share of operations kept: quartiles {} {} {}", kept[50], kept[100], kept[150]);
     assert!(kept[100] > 0.8);
+}
+
+#[test]
+fn every_rule_of_every_pass_fires() {
+    let (mut trace, mut rng) = (esper_opt::Trace::default(), fastrand::Rng::with_seed(5));
+    for mut program in programs(3000, Config::default()) {
+        // In the usual order, some rules leave nothing for others.
+        let mut passes = esper_opt::pipeline();
+        rng.shuffle(&mut passes);
+        esper_opt::run_passes(passes, &mut program.unit, &mut trace);
+    }
+    let fired: HashSet<_> = trace.fired().map(|(pass, rule, _)| (pass, rule)).collect();
+    let rules = esper_opt::PASSES
+        .iter()
+        .flat_map(|pass| pass.rules().into_iter().map(|rule| (pass.name, rule)));
+    assert_eq!(rules.filter(|rule| !fired.contains(rule)).collect::<Vec<_>>(), []);
 }
