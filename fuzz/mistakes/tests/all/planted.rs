@@ -1,0 +1,37 @@
+use arbitrary::Unstructured;
+use esper_gen::{Config, Program, from_seed};
+use esper_mistakes::{MISTAKES, check_program, plant, self_test};
+use std::collections::HashSet;
+
+#[test]
+fn every_kind_of_mistake_gets_its_code() {
+    let (mut seen, mut several) = (HashSet::new(), 0);
+    for index in 0..2000 {
+        let specimen =
+            plant(&from_seed(1, index, &Config { size: 120, ..Config::default() }), index);
+        if let Err(failure) = specimen.check() {
+            panic!("specimen {index}: {failure}");
+        }
+        seen.extend(specimen.mistakes.iter().map(|mistake| mistake.name));
+        several += usize::from(specimen.mistakes.len() > 1);
+    }
+    assert_eq!(seen.len(), MISTAKES.len());
+    assert!(several > 200);
+}
+
+#[test]
+fn short_inputs_give_specimens_too() {
+    for length in 0..100 {
+        esper_mistakes::check(&mut Unstructured::new(&vec![length; length.into()])).unwrap();
+    }
+}
+
+#[test]
+fn a_unit_without_functions_takes_mistakes_too() {
+    (0..300).for_each(|entropy| check_program(&Program::default(), entropy).unwrap());
+}
+
+#[test]
+fn the_check_can_fail() {
+    self_test().unwrap();
+}
