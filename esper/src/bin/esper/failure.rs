@@ -1,0 +1,62 @@
+//! Why a command ends early, and with which status.
+
+use crate::render::{self, Sources};
+use esper::{Code, Diagnostic, Diagnostics};
+
+const REJECTED: u8 = 1;
+const COULD_NOT_RUN: u8 = 2;
+
+pub enum Failure {
+    Diagnostics(Diagnostics),
+    /// A command that makes no sense, or output that cannot be written.
+    CouldNotRun(String),
+    /// Whoever read our output has gone, which needs no comment.
+    ClosedPipe,
+}
+
+impl Failure {
+    /// Explains it on standard error, and returns the exit status.
+    pub fn report(self, sources: &mut Sources) -> u8 {
+        match self {
+            Failure::Diagnostics(errors) => {
+                errors.iter().for_each(|error| render::diagnostic(error, sources));
+                errors.iter().map(|error| status(error.code)).max().unwrap_or(REJECTED)
+            }
+            Failure::CouldNotRun(message) => {
+                render::message(&message);
+                COULD_NOT_RUN
+            }
+            Failure::ClosedPipe => 0,
+        }
+    }
+}
+
+fn status(code: Code) -> u8 {
+    use Code::*;
+    match code {
+        ParseIo | CodegenIo | LinkIo | ArchiveIo | LinkNoLibrary => COULD_NOT_RUN,
+        CodegenNoBackend | CodegenInternal | ExecBadArguments => COULD_NOT_RUN,
+        _ => REJECTED,
+    }
+}
+
+impl From<Diagnostics> for Failure {
+    fn from(errors: Diagnostics) -> Failure {
+        Failure::Diagnostics(errors)
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Failure {
+        Failure::Diagnostics(error.into())
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Failure {
+        match error.kind() {
+            std::io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+            _ => Failure::CouldNotRun(error.to_string()),
+        }
+    }
+}

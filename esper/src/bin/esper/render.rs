@@ -1,0 +1,84 @@
+//! Diagnostics on standard error, with their source lines.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use esper::Diagnostic;
+use esper::ir::text;
+use std::io::Write;
+
+/// The files that places refer to, in the order of the unit's source table.
+#[derive(Default)]
+pub struct Sources(Vec<Source>);
+
+struct Source {
+    name: String,
+    /// Not yet read, for a front end's file.
+    text: Option<Text>,
+}
+
+struct Text {
+    bytes: Vec<u8>,
+    /// Found on first use, so that many diagnostics do not each search a large file.
+    line_starts: Vec<usize>,
+}
+
+impl Sources {
+    pub fn add(&mut self, name: &str, bytes: Option<Vec<u8>>) {
+        let text = bytes.map(|bytes| Text { bytes, line_starts: Vec::new() });
+        self.0.push(Source { name: name.to_owned(), text });
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl Source {
+    fn line(&mut self, number: u32) -> Option<String> {
+        let Text { bytes, line_starts } = self.text.get_or_insert_with(|| {
+            // A unit can name anything, such as a pipe that would never end.
+            let is_file = std::path::Path::new(&self.name).is_file();
+            let read = || text::read_file(std::fs::File::open(&self.name), &self.name).ok();
+            Text {
+                bytes: is_file.then(read).flatten().unwrap_or_default(),
+                line_starts: Vec::new(),
+            }
+        });
+        if line_starts.is_empty() && !bytes.is_empty() {
+            let newlines = bytes.iter().enumerate().filter(|&(_, &byte)| byte == b'\n');
+            line_starts.push(if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+            line_starts.extend(newlines.map(|(index, _)| index + 1));
+        }
+        let start = *line_starts.get(number as usize - 1)?;
+        let end = line_starts.get(number as usize).copied().unwrap_or(bytes.len());
+        Some(String::from_utf8_lossy(&bytes[start..end]).trim_end().to_owned())
+    }
+}
+
+pub fn diagnostic(diagnostic: &Diagnostic, sources: &mut Sources) {
+    let title = Level::ERROR.primary_title(&diagnostic.message).id(diagnostic.code.name());
+    let (group, loc) = (Group::with_title(title), diagnostic.loc);
+    let Some(source) = sources.0.get_mut(loc.source as usize).filter(|_| loc.is_known()) else {
+        return print(group);
+    };
+    let (number, column) = (loc.line as usize, loc.column.max(1) as usize);
+    let Some(line) = source.line(loc.line) else {
+        return print(group.element(Origin::path(&source.name).line(number).char_column(column)));
+    };
+    let start = line.floor_char_boundary(column - 1);
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_.$%-#".contains(c);
+    let length = line[start..].find(|c| !is_in_word(c)).unwrap_or(line.len() - start);
+    let word = AnnotationKind::Primary.span(start..start + length);
+    print(
+        group
+            .element(Snippet::source(&line).path(&source.name).line_start(number).annotation(word)),
+    );
+}
+
+pub fn message(message: &str) {
+    print(Group::with_title(Level::ERROR.primary_title(message)));
+}
+
+fn print(group: Group) {
+    // The stream drops the colours unless it is a terminal. If it is closed, nobody is left to tell.
+    let _ = writeln!(anstream::stderr(), "{}", Renderer::styled().render(&[group]));
+}

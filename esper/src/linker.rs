@@ -1,0 +1,131 @@
+//! The linker, with the runtime and the start-up code that a program needs.
+
+use crate::{Backend, Options};
+use esper_ir::{Code, Diagnostic, Diagnostics, Target};
+use esper_link::{DeclaredLibrary, Input, Kind, Linked};
+use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES};
+use std::sync::OnceLock;
+
+/// What `cc` would add. The linker reads them only if a symbol is missing without them.
+const DEFAULT_LIBRARIES: [&str; 3] = ["c", "m", "gcc_s"];
+
+/// Links objects with the runtime, and an executable with an entry point that calls `main`.
+///
+/// An executable is static unless it reaches a shared library, as one that throws reaches the
+/// system's unwinder. The runtime is built on first use, so keep one linker for many links.
+///
+/// ```
+/// use esper::link::{Input, Kind};
+/// use esper::{Backend, Flavor, Linker, Options, Target};
+///
+/// let text = "func $main() -> i32 {\nentry:\n  %status = ldi i32 0\n  ret %status\n}";
+/// let object = esper::compile(&esper::parse(text, "zero.esp")?, Backend::Obj, &Options::default())?;
+///
+/// let linker = Linker::new(Target::HOST, Flavor::Traced, "esp_");
+/// let options = esper::link::Options::new(Target::HOST, Kind::Executable);
+/// let linked = linker.link(&[Input { name: "zero.o", bytes: &object }], &options)?;
+/// assert!(!linked.is_dynamic);
+/// # Ok::<(), esper::Diagnostics>(())
+/// ```
+#[derive(Debug)]
+pub struct Linker {
+    target: Target,
+    flavor: Flavor,
+    prefix: String,
+    core: LazyArchive,
+    with_libc: LazyArchive,
+    without_libc: LazyArchive,
+}
+
+#[derive(Debug)]
+struct LazyArchive {
+    parts: &'static [Part],
+    bytes: OnceLock<Result<Vec<u8>, Diagnostic>>,
+}
+
+impl Linker {
+    /// `prefix` replaces `esp_` in the names of the runtime's symbols.
+    pub fn new(target: Target, flavor: Flavor, prefix: &str) -> Linker {
+        let lazy = |parts| LazyArchive { parts, bytes: OnceLock::new() };
+        Linker {
+            target,
+            flavor,
+            prefix: prefix.to_owned(),
+            core: lazy(&[Part::Core, Part::StaticStart, Part::DynamicStart]),
+            with_libc: lazy(&[Part::WithLibc]),
+            without_libc: lazy(&[Part::WithoutLibc]),
+        }
+    }
+
+    pub fn link(
+        &self,
+        inputs: &[Input],
+        options: &esper_link::Options,
+    ) -> Result<Linked, Diagnostics> {
+        if options.target != self.target {
+            let message = format!("this linker is for {}, not {}", self.target, options.target);
+            return Err(Code::LinkWrongTarget.says(message).into());
+        }
+        let mut options = options.clone();
+        options.dynamic_entry.get_or_insert_with(|| DYNAMIC_ENTRY.to_owned());
+        options.defaults.extend(DEFAULT_LIBRARIES.map(str::to_owned));
+        options.declared.extend(SYSTEM_LIBRARIES.iter().map(|(soname, symbols)| DeclaredLibrary {
+            soname: (*soname).to_owned(),
+            symbols: symbols.iter().map(|&symbol| symbol.to_owned()).collect(),
+        }));
+        // Only a link tells whether the program has the C library. If it has, the runtime's
+        // stand-ins must not displace that library's functions.
+        if options.kind == Kind::Executable {
+            let linked = self.link_with(&self.without_libc, inputs, &options)?;
+            if !linked.is_dynamic {
+                return Ok(linked);
+            }
+        }
+        self.link_with(&self.with_libc, inputs, &options)
+    }
+
+    fn link_with(
+        &self,
+        support: &LazyArchive,
+        inputs: &[Input],
+        options: &esper_link::Options,
+    ) -> Result<Linked, Diagnostics> {
+        let runtime = [self.input(&self.core)?, self.input(support)?];
+        esper_link::link(&[inputs, &runtime].concat(), options)
+    }
+
+    fn input<'a>(&self, archive: &'a LazyArchive) -> Result<Input<'a>, Diagnostic> {
+        let build =
+            || esper_runtime::archive_of(archive.parts, self.target, self.flavor, &self.prefix);
+        let bytes = archive.bytes.get_or_init(build).as_ref().map_err(Clone::clone)?;
+        Ok(Input { name: "libesper_rt.a", bytes })
+    }
+}
+
+/// Links `object` and what `options` lists, as [`Backend::Exe`] or [`Backend::Lib`].
+pub(crate) fn link_files(
+    object: Option<Input>,
+    target: Target,
+    backend: Backend,
+    options: &Options,
+) -> Result<Linked, Diagnostics> {
+    let read = |path: &std::path::PathBuf| match std::fs::read(path) {
+        Ok(bytes) => Ok((path.display().to_string(), bytes)),
+        Err(error) => Err(Code::LinkIo.says(format!("cannot read '{}': {error}", path.display()))),
+    };
+    let files = options.link.inputs.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let files = files.iter().map(|(name, bytes)| Input { name, bytes });
+    let inputs: Vec<_> = object.into_iter().chain(files).collect();
+
+    let kind = if backend == Backend::Lib { Kind::SharedLibrary } else { Kind::Executable };
+    let link = options.link.clone();
+    let link = esper_link::Options {
+        libraries: link.libraries,
+        search_paths: link.search_paths,
+        run_paths: link.run_paths,
+        soname: link.soname,
+        why_live: link.why_live,
+        ..esper_link::Options::new(target, kind)
+    };
+    Linker::new(target, options.flavor(target), &options.runtime_prefix).link(&inputs, &link)
+}

@@ -1,0 +1,201 @@
+//! Running a unit in the VM, by name and with typed values.
+
+use crate::Scalar;
+use esper_ir::{Code, Diagnostic, Diagnostics, Signature, Symbol, Type, Unit, abi};
+use esper_vm::{Ending, Host, Interrupt, Limits, Vm};
+use std::{cell::RefCell, io::Write, rc::Rc};
+
+/// How a defined run ends.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exit {
+    Returned(Vec<Scalar>),
+    Trapped,
+    /// Nothing caught an exception.
+    Threw {
+        code: i32,
+        data: i64,
+    },
+}
+
+impl Exit {
+    /// What a shell shows for a compiled program that ends this way: `main`'s result, 132 for a
+    /// trap, or an uncaught code if that is 1 to 125, else 1.
+    pub fn status(&self) -> i32 {
+        match *self {
+            Exit::Returned(ref results) => match results[..] {
+                [Scalar::I32(status), ..] => status,
+                _ => 0,
+            },
+            Exit::Trapped => 132,
+            Exit::Threw { code, .. } => abi::uncaught_status(code),
+        }
+    }
+}
+
+/// Runs a unit's functions in the checked VM. Globals and the heap last from call to call.
+///
+/// ```
+/// use esper::{Exit, Interrupt, Limits, Runner, Scalar};
+///
+/// let text = "
+///     func extern $ask(i32) -> i32
+///     func $relay(%n: i32) -> i32 {
+///     entry:
+///       %answer = call $ask, %n
+///       ret %answer
+///     }";
+/// let unit = esper::parse(text, "relay.esp")?;
+/// let mut runner = Runner::new(&unit, Limits { steps: 1000, ..Limits::default() })?;
+/// runner.bind("ask", |_host, args, results| match args {
+///     [Scalar::I32(n @ 1..)] => Ok(results[0] = Scalar::I32(n * 2)),
+///     _ => Err(Interrupt::Throw { code: 5, data: 0 }),
+/// });
+/// assert_eq!(runner.call("relay", &[21.into()])?, Exit::Returned(vec![42.into()]));
+/// assert_eq!(runner.call("relay", &[0.into()])?, Exit::Threw { code: 5, data: 0 });
+/// # Ok::<(), esper::Diagnostics>(())
+/// ```
+pub struct Runner<'a> {
+    unit: &'a Unit,
+    vm: Vm<'a>,
+    output: Vec<u8>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(unit: &'a Unit, limits: Limits) -> Result<Runner<'a>, Diagnostics> {
+        esper_ir::verify(unit)?;
+        Ok(Runner { unit, vm: Vm::new(unit, limits), output: Vec::new() })
+    }
+
+    /// Makes `body` the extern function `name`, if the unit has one. It gets the arguments, and
+    /// results of the right types to overwrite. With an [`Interrupt`] it traps, throws or stops.
+    pub fn bind(
+        &mut self,
+        name: &str,
+        mut body: impl FnMut(&mut Host, &[Scalar], &mut [Scalar]) -> Result<(), Interrupt> + 'a,
+    ) {
+        let decls = &self.unit.decls;
+        let Some(symbol) = decls.find(name).filter(|&symbol| decls[symbol].is_function()) else {
+            return;
+        };
+        let (name, types) = (decls[symbol].name(), &decls.signature(symbol).results);
+        let (mut args, mut results) = (Vec::new(), Vec::new());
+        self.vm.bind(name, move |host, arg_bits, result_bits| {
+            args.clear();
+            args.extend(typed(host.arg_types(), arg_bits.iter().copied()));
+            results.clear();
+            results.extend(typed(types, std::iter::repeat(0)));
+            body(host, &args, &mut results)?;
+            check_types(&results, types, || format!("the binding of '${name}' returns"))?;
+            result_bits.iter_mut().zip(&results).for_each(|(bits, result)| *bits = result.bits());
+            Ok(())
+        });
+    }
+
+    /// Sends what `$esp_print_i64` and `$esp_write` print to `out` at once, instead of keeping it
+    /// for [`take_output`](Self::take_output). A failure to write stops the run.
+    pub fn print_to(&mut self, out: impl Write + 'a) {
+        let out = Rc::new(RefCell::new(out));
+        let print = move |bytes: &[u8]| {
+            let written = out.borrow_mut().write_all(bytes);
+            written.map_err(|error| Interrupt::stop(format!("cannot write the output: {error}")))
+        };
+        let misdeclared = |name| Code::ExecBadCall.says(format!("'${name}' has another signature"));
+        let print_number = print.clone();
+        self.bind(abi::PRINT_I64, move |_, args, _| match args {
+            [Scalar::I64(number)] => print_number(format!("{number}\n").as_bytes()),
+            _ => Err(misdeclared(abi::PRINT_I64).into()),
+        });
+        self.bind(abi::WRITE, move |host, args, _| match *args {
+            [Scalar::Ptr(bytes), Scalar::I64(length)] => print(host.read(bytes, length as u64)?),
+            _ => Err(misdeclared(abi::WRITE).into()),
+        });
+    }
+
+    /// What the program has printed since the last call of this, however its runs ended.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.output)
+    }
+
+    /// The program's memory between runs, to prepare `ptr` arguments or follow `ptr` results.
+    pub fn host(&mut self) -> Host<'_> {
+        self.vm.host()
+    }
+
+    /// The signature of the function `entry`, or `exec.no_entry`.
+    pub fn signature(&self, entry: &str) -> Result<&'a Signature, Diagnostics> {
+        Ok(self.unit.decls.signature(find_entry(self.unit, entry)?))
+    }
+
+    /// Calls `entry`. Anything undefined, a limit or a stop is an error with an `exec.*` code.
+    pub fn call(&mut self, entry: &str, args: &[Scalar]) -> Result<Exit, Diagnostics> {
+        let (unit, symbol) = (self.unit, find_entry(self.unit, entry)?);
+        let signature = unit.decls.signature(symbol);
+        check_types(args, &signature.params, || format!("'${entry}' takes"))
+            .map_err(|error| unit.report(error))?;
+        let bits: Vec<u64> = args.iter().map(|arg| arg.bits()).collect();
+        let mut outcome = self.vm.run(symbol, &bits);
+        self.output.append(&mut outcome.output);
+        match outcome.ending {
+            Ending::Returned(results) => {
+                let bits = results.iter().zip(&signature.results).map(|(seen, &ty)| seen.bits(ty));
+                Ok(Exit::Returned(typed(&signature.results, bits).collect()))
+            }
+            Ending::Trapped => Ok(Exit::Trapped),
+            Ending::Threw { code, data } => Ok(Exit::Threw { code, data }),
+            Ending::Failed(error) => Err(unit.report(error)),
+        }
+    }
+
+    /// Calls `entry` as a program's `main`: with `argv` if it takes `(i32, ptr)`, else with nothing.
+    pub fn main(&mut self, entry: &str, argv: &[impl AsRef<[u8]>]) -> Result<Exit, Diagnostics> {
+        if self.signature(entry)?.params[..] != [Type::I32, Type::Ptr] {
+            return self.call(entry, &[]);
+        }
+        let list = copy_arguments(&mut self.host(), argv).map_err(|_| {
+            self.unit.report(Code::ExecMemoryLimit.says("the arguments exceed the memory limit"))
+        })?;
+        self.call(entry, &[Scalar::I32(argv.len() as i32), Scalar::Ptr(list)])
+    }
+}
+
+/// The defined function with this name, or `exec.no_entry`.
+pub fn find_entry(unit: &Unit, name: &str) -> Result<Symbol, Diagnostics> {
+    unit.decls.find(name).filter(|&symbol| unit.body(symbol).is_some()).ok_or_else(|| {
+        unit.report(Code::ExecNoEntry.says(format!("entry function '${name}' does not exist")))
+    })
+}
+
+fn typed(types: &[Type], bits: impl Iterator<Item = u64>) -> impl Iterator<Item = Scalar> {
+    types.iter().zip(bits).map(|(&ty, bits)| Scalar::from_bits(ty, bits))
+}
+
+fn check_types(
+    values: &[Scalar],
+    types: &[Type],
+    subject: impl Fn() -> String,
+) -> Result<(), Diagnostic> {
+    let actual = values.iter().map(|value| value.ty());
+    if actual.clone().eq(types.iter().copied()) {
+        return Ok(());
+    }
+    let expected: Vec<_> = types.iter().map(|ty| ty.name()).collect();
+    let actual: Vec<_> = actual.map(Type::name).collect();
+    let (expected, actual) = (expected.join(", "), actual.join(", "));
+    Err(Code::ExecBadArguments.says(format!("{} ({expected}), not ({actual})", subject())))
+}
+
+/// The address of a null-terminated list of C strings.
+fn copy_arguments(host: &mut Host, argv: &[impl AsRef<[u8]>]) -> Result<u64, Interrupt> {
+    let step = u64::from(host.pointer_size());
+    let list = host.allocate((argv.len() as u64 + 1) * step)?;
+    let mut item = list;
+    for argument in argv {
+        let text = [argument.as_ref(), &[0]].concat();
+        let address = host.allocate(text.len() as u64)?;
+        host.write(address, &text)?;
+        host.write_pointer(item, address)?;
+        item += step;
+    }
+    host.write_pointer(item, 0)?;
+    Ok(list)
+}
