@@ -28,16 +28,19 @@ pub(crate) mod mark {
 }
 
 /// `mark` in each of eight bytes.
+#[inline]
 pub(crate) const fn each(mark: u8) -> u64 {
     u64::from_ne_bytes([mark; 8])
 }
 
 /// The low `width` bytes.
+#[inline]
 pub(crate) const fn low_bytes(width: u32) -> u64 {
     u64::MAX >> (64 - 8 * width)
 }
 
 /// The marks of a whole address or NaN.
+#[inline]
 const fn whole(part: u8, width: u32) -> u64 {
     (each(part) | 0x0706_0504_0302_0100) & low_bytes(width)
 }
@@ -59,14 +62,17 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
+    #[inline]
     pub fn known(bits: u64) -> Cell {
         Cell { bits, ..Cell::default() }
     }
 
+    #[inline]
     pub fn tainted(bits: u64, ty: Type, taint: u8) -> Cell {
         Cell { bits, marks: each(taint) & ty.mask(), ..Cell::default() }
     }
 
+    #[inline]
     pub fn address(object: ObjectId, bits: u64, width: u32) -> Cell {
         let origin = Origin { object, identity: bits };
         Cell { bits, marks: whole(mark::OF_ADDRESS, width), origin }
@@ -78,26 +84,31 @@ impl Cell {
     }
 
     /// The same address, moved to `bits` by a distance with this taint.
+    #[inline]
     pub fn moved(self, bits: u64, width: u32, taint: u8) -> Cell {
         let marks = (self.marks | each(taint)) & low_bytes(width);
         Cell { bits, marks, origin: Origin { identity: bits, ..self.origin } }
     }
 
     /// Whether these `width` bytes are one address, perhaps moved by an unspecified distance.
+    #[inline]
     pub fn is_address(&self, width: u32) -> bool {
         self.marks & !each(mark::TAINT) == whole(mark::OF_ADDRESS, width)
     }
 
+    #[inline]
     pub fn is_exact_address(&self, width: u32) -> bool {
         self.marks == whole(mark::OF_ADDRESS, width)
     }
 
+    #[inline]
     pub fn is_any_nan(&self, ty: Type) -> bool {
         self.marks == whole(mark::OF_NAN, ty.bytes())
             && ty.is_float()
             && self.origin.identity & 15 == u64::from(ty.bytes())
     }
 
+    #[inline]
     pub fn is_uninitialised(&self) -> bool {
         self.marks & each(mark::UNINITIALISED) != 0
     }
@@ -114,6 +125,7 @@ impl Cell {
     }
 
     /// Like [`taint`](Self::taint), for a computation that treats all NaNs alike.
+    #[inline]
     pub fn taint_as_number(&self, ty: Type) -> Result<u8, Interrupt> {
         if self.is_any_nan(ty) { Ok(0) } else { self.taint() }
     }

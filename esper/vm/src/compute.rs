@@ -87,7 +87,20 @@ impl Memory {
         (offset <= object.size).then_some(Inside { object, offset })
     }
 
+    #[inline(always)]
     pub fn binary(&mut self, op: BinaryOp, ty: Type, a: &Cell, b: &Cell, step: u64) -> Computed {
+        if a.marks | b.marks != 0 {
+            return self.marked_binary(op, ty, a, b, step);
+        }
+        let bits = eval::binary(op, ty, a.bits, b.bits).ok_or(Interrupt::Trap)?;
+        Ok(if op.makes_unspecified_nan() {
+            float_result(bits, ty, 0, step)
+        } else {
+            Cell::known(bits)
+        })
+    }
+
+    fn marked_binary(&mut self, op: BinaryOp, ty: Type, a: &Cell, b: &Cell, step: u64) -> Computed {
         let (taint_a, taint_b) = (a.taint_as_number(ty)?, b.taint_as_number(ty)?);
         if op.can_trap() {
             let dividend_decides = op == BinaryOp::DivS && b.bits == ty.mask();
@@ -129,10 +142,14 @@ impl Memory {
             && self.live(address.origin.object).is_some_and(|object| object.kind == Kind::Heap)
     }
 
+    #[inline(always)]
     pub fn compare(&self, op: CompareOp, ty: Type, a: &Cell, b: &Cell) -> Computed {
+        let bits = eval::compare(op, ty, a.bits, b.bits).into();
+        if a.marks | b.marks == 0 {
+            return Ok(Cell::known(bits));
+        }
         let taint = a.taint_as_number(ty)? | b.taint_as_number(ty)?;
         let is_decided = taint == 0 || self.decides(op, ty, a, b);
-        let bits = eval::compare(op, ty, a.bits, b.bits).into();
         Ok(Cell::tainted(bits, Type::I8, if is_decided { 0 } else { taint }))
     }
 
@@ -172,11 +189,20 @@ impl Memory {
     }
 
     /// 1 if a condition is non-zero, else 0.
+    #[inline(always)]
     pub fn truth(&self, condition: &Cell, ty: Type) -> Computed {
         self.compare(CompareOp::Ne, ty, condition, &Cell::known(0))
     }
 
+    #[inline(always)]
     pub fn convert(&self, op: ConvertOp, from: Type, to: Type, a: &Cell, step: u64) -> Computed {
+        if a.marks == 0 && !matches!(op, ConvertOp::Fconv | ConvertOp::Itop) {
+            return Ok(Cell::known(eval::convert(op, from, to, a.bits)));
+        }
+        self.marked_convert(op, from, to, a, step)
+    }
+
+    fn marked_convert(&self, op: ConvertOp, from: Type, to: Type, a: &Cell, step: u64) -> Computed {
         let taint = a.taint_as_number(from)?;
         let (old_width, width) = (self.width(from), self.width(to));
         let bits = eval::convert(op, from, to, a.bits) & low_bytes(width);

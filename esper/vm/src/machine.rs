@@ -199,14 +199,7 @@ impl<'a> Vm<'a> {
             Op::SizeOf(ty) => Cell::known(self.types.size_of(ty)),
             Op::Copy(a) => *get(a),
             Op::Unary(op, a) => compute::unary(op, function.ty(inst), get(a), step)?,
-            Op::Binary(op, a, b) => {
-                let (ty, a, b) = (function.ty(inst), get(a), get(b));
-                if a.marks | b.marks == 0 && ty.is_int() {
-                    Cell::known(eval::binary(op, ty, a.bits, b.bits).ok_or(Interrupt::Trap)?)
-                } else {
-                    memory.binary(op, ty, a, b, step)?
-                }
-            }
+            Op::Binary(op, a, b) => memory.binary(op, function.ty(inst), get(a), get(b), step)?,
             Op::Compare(op, a, b) => memory.compare(op, function.ty(a), get(a), get(b))?,
             Op::Overflow(op, a, b) => {
                 let (ty, a, b) = (function.ty(inst), get(a), get(b));
