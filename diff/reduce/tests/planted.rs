@@ -192,3 +192,20 @@ fn stopping_gives_the_best_so_far() {
     let reduced = reduce(failing_program(3, fails), &mut test);
     assert_eq!((test.calls, test.best), (6, Some(reduced.unit.to_string())));
 }
+
+/// A test that answers at random leads the reducers into odd corners, and their candidates are odd
+/// inputs for the passes and the VM: each must still run the same after `-O2`.
+#[test]
+fn mangled_candidates_are_fair() {
+    let count = std::env::var("ESPER_REDUCE_UNITS").map_or(30, |count| count.parse().unwrap());
+    for index in 0..count {
+        let program = esper_gen::from_seed(4, index, &Config { size: 150, ..Config::default() });
+        let least = program.unit.instruction_count() / 8;
+        let fails = |candidate: &Program| {
+            assert!(!miscompiles(candidate, |_| {}), "{candidate:?}");
+            let sum: u64 = candidate.unit.to_string().bytes().map(u64::from).sum();
+            candidate.unit.instruction_count() > least && sum.is_multiple_of(3 + index % 8)
+        };
+        reduce(program, &mut Checked { most_calls: 150, ..checked(1, fails) });
+    }
+}

@@ -7,8 +7,8 @@ mod tests;
 
 use crate::const_fold::evaluate;
 use crate::editor::{Editor, constant, source};
-use esper_ir::{Op, Value};
-use pattern::{Head, Match, Node, Rule};
+use esper_ir::{Function, Op, Value};
+use pattern::{Head, Match, Node, Rule, Term};
 use std::sync::LazyLock;
 
 const FOLD: &str = "constant_operands";
@@ -27,25 +27,37 @@ pub(crate) fn run(editor: &mut Editor) {
     editor.rewrite_each(|editor, inst| while simplify(editor, index, inst) {});
 }
 
+/// What a rule asks of the second operand, as a bit of a set: a head's number, or one of these. It
+/// rejects most rules without matching them.
+const ANYTHING: u8 = Head::COUNT as u8;
+const SAME_AS_FIRST: u8 = ANYTHING + 1;
+const ZERO: u8 = ANYTHING + 2;
+const ONE: u8 = ANYTHING + 3;
+const ONES: u8 = ANYTHING + 4;
+
 /// The rules in every order of their operands, found by the heads of a node and its first operand.
 struct Index {
     rules: Vec<Rule>,
-    /// For each pair of heads, a range of `candidates`.
+    /// For each pair of heads, where its `candidates` start.
     starts: Vec<u16>,
-    /// A rule, and the head that it asks of the second operand.
-    candidates: Vec<(u16, Option<u8>)>,
+    /// A rule, and what it asks of the second operand.
+    candidates: Vec<(u16, u8)>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
     let rules: Vec<Rule> = table::rules().iter().flat_map(Rule::commuted).collect();
     let mut by_root = vec![Vec::new(); Head::COUNT];
-    for (number, rule) in rules.iter().enumerate() {
-        let [root, first, second] = rule.heads().map(|head| head.map(Head::number));
-        by_root[usize::from(root.expect("a pattern is a node"))].push((
-            number as u16,
-            first,
-            second,
-        ));
+    for (number, Rule { pattern, .. }) in rules.iter().enumerate() {
+        let second = match pattern.operands() {
+            [Term::Variable(x), Term::Variable(y), ..] if x == y => SAME_AS_FIRST,
+            [_, Term::Literal(0), ..] => ZERO,
+            [_, Term::Literal(1), ..] => ONE,
+            [_, Term::Literal(-1), ..] => ONES,
+            operands => operands.get(1).and_then(Term::head).map_or(ANYTHING, Head::number),
+        };
+        let first = pattern.operands()[0].head().map(Head::number);
+        let root = pattern.head().expect("a pattern is a node").number();
+        by_root[usize::from(root)].push((number as u16, first, second));
     }
     let mut index = Index { rules, starts: vec![0], candidates: Vec::new() };
     for rules in by_root {
@@ -66,26 +78,25 @@ fn simplify(editor: &mut Editor, index: &Index, inst: Value) -> bool {
     if matches!(node.head, Head::Constant | Head::Object | Head::Other) {
         return false;
     }
-    let head = |operand: Value| Head::of(function[source(function, operand)]);
-    let (first, second) = (head(node.operands[0]), head(node.operands[1]));
-    if first == Head::Constant {
-        let folded = evaluate(function, inst, |operand| constant(function, operand));
-        let rewrite = match function[inst] {
-            _ if second == Head::Constant => folded.map(|bits| (FOLD, Op::Const(bits))),
-            Op::Binary(op, a, b) if op.is_commutative() => Some((COMMUTE, Op::Binary(op, b, a))),
-            Op::Compare(op, a, b) => Some((COMMUTE, Op::Compare(op.swapped(), b, a))),
-            _ => None,
-        };
-        if let Some((rule, op)) = rewrite {
-            return editor.trace.allows(rule).then(|| editor.function[inst] = op).is_some();
-        }
+    let (a, b) = (source(function, node.operands[0]), source(function, node.operands[1]));
+    let first = Head::of(function[a]);
+    if first == Head::Constant
+        && let Some((rule, op)) = with_constant_first(function, inst, b)
+    {
+        return editor.trace.allows(rule).then(|| editor.function[inst] = op).is_some();
     }
+    let is = |bits| u128::from(function.constant(b) == Some(bits));
+    let second = 1 << Head::of(function[b]).number()
+        | 1 << ANYTHING
+        | u128::from(a == b) << SAME_AS_FIRST
+        | is(0) << ZERO
+        | is(1) << ONE
+        | is(function.ty(b).mask()) << ONES;
     let pair = usize::from(node.head.number()) * Head::COUNT + usize::from(first.number());
     let range = usize::from(index.starts[pair])..usize::from(index.starts[pair + 1]);
-    let second = second.number();
     for &(number, wanted) in &index.candidates[range] {
-        let rule = &index.rules[usize::from(number)];
-        if wanted.is_none_or(|wanted| wanted == second)
+        if second >> wanted & 1 != 0
+            && let rule = &index.rules[usize::from(number)]
             && let Some(found) = Match::find(function, rule, inst, &node)
         {
             return editor
@@ -96,4 +107,19 @@ fn simplify(editor: &mut Editor, index: &Index, inst: Value) -> bool {
         }
     }
     false
+}
+
+fn with_constant_first(
+    function: &Function,
+    inst: Value,
+    second: Value,
+) -> Option<(&'static str, Op)> {
+    match function[inst] {
+        _ if function.constant(second).is_some() => {
+            Some((FOLD, Op::Const(evaluate(function, inst, |value| constant(function, value))?)))
+        }
+        Op::Binary(op, a, b) if op.is_commutative() => Some((COMMUTE, Op::Binary(op, b, a))),
+        Op::Compare(op, a, b) => Some((COMMUTE, Op::Compare(op.swapped(), b, a))),
+        _ => None,
+    }
 }

@@ -139,7 +139,7 @@ pub(super) enum Term {
 }
 
 impl Term {
-    fn head(&self) -> Option<Head> {
+    pub fn head(&self) -> Option<Head> {
         match self {
             Term::Constant(_) | Term::Literal(_) => Some(Head::Constant),
             Term::Node(head, _) => Some(*head),
@@ -179,12 +179,6 @@ pub(super) struct Rule {
 impl Rule {
     pub fn commuted(&self) -> impl Iterator<Item = Rule> {
         self.pattern.commuted().into_iter().map(|pattern| Rule { pattern, ..self.clone() })
-    }
-
-    /// What the pattern asks of an instruction and its first two operands.
-    pub fn heads(&self) -> [Option<Head>; 3] {
-        let operand = |index| self.pattern.operands().get(index).and_then(Term::head);
-        [self.pattern.head(), operand(0), operand(1)]
     }
 }
 
