@@ -7,6 +7,8 @@ use esper_ir::{Loc, Symbol};
 
 /// Growing one jump can put another out of reach. After this many rounds, all of them grow.
 const ROUNDS: usize = 8;
+/// In bytes, on any processor.
+const LONGEST_JUMP: u64 = 8;
 
 /// A processor's jumps. What a `kind` means is its own affair.
 pub trait Jumps {
@@ -119,8 +121,7 @@ impl Assembler {
     /// Appends the code and its relocations to the open section. Returns the size of the code, or
     /// nothing if it is too large.
     pub fn finish<J: Jumps>(&mut self, object: &mut Object) -> Option<u32> {
-        let longest = J::jump_size(J::opposite(0), i64::MAX / 2);
-        if self.code.len() as u64 + self.jumps.len() as u64 * u64::from(longest) > J::REACH {
+        if self.code.len() as u64 + self.jumps.len() as u64 * LONGEST_JUMP > J::REACH {
             return None;
         }
         self.size_jumps::<J>();

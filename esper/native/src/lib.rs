@@ -3,6 +3,7 @@
 //! Each function goes through `layout`, `lower`, `regalloc`, `emit` and `assembler`, which all
 //! targets share, into an `object`. A target is an implementation of `isa::Isa` and a `Convention`.
 
+mod arm64;
 mod assembler;
 mod convention;
 mod emit;
@@ -28,6 +29,11 @@ macro_rules! for_target {
             Target::X86_64Linux => {
                 type $isa = x64::X64;
                 let $convention = &x64::SYSTEM_V;
+                $work
+            }
+            Target::Arm64Linux => {
+                type $isa = arm64::Arm64;
+                let $convention = &arm64::AAPCS64;
                 $work
             }
             other => {

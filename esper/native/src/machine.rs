@@ -19,6 +19,11 @@ impl Bank {
         if ty.is_float() { Bank::Float } else { Bank::Int }
     }
 
+    /// The type that fills one of its registers.
+    pub fn widest(self) -> Type {
+        if self == Bank::Int { Type::I64 } else { Type::F64 }
+    }
+
     pub fn regs(self) -> RegSet {
         RegSet(0xffff_ffff << (self as u32 * 32))
     }

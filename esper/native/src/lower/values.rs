@@ -187,6 +187,19 @@ impl<I: Isa> Lowering<'_, I> {
         if self.constant(a).is_some() { (b, a) } else { (a, b) }
     }
 
+    /// A shift's count, without a mask that keeps all the bits that matter.
+    pub fn shift_count(&mut self, count: Value) -> VReg {
+        let needed = u64::from(self.ty(count).bits() - 1);
+        match self.producer(count) {
+            Op::Binary(BinaryOp::And, unmasked, mask)
+                if self.constant(mask).is_some_and(|mask| mask & needed == needed) =>
+            {
+                self.reg(unmasked)
+            }
+            _ => self.reg(count),
+        }
+    }
+
     pub(super) fn slot_offset(&self, slot: Value) -> u32 {
         self.fact(slot).offset
     }
@@ -208,6 +221,12 @@ impl<I: Isa> Lowering<'_, I> {
     pub fn reg(&mut self, value: Value) -> VReg {
         let root = self.root(value);
         self.out.facts[root.index()].vreg.expand().unwrap_or_else(|| self.first_reg(root))
+    }
+
+    /// The registers of the wrapped result and of the flag.
+    pub fn overflow_results(&mut self, inst: Value) -> (VReg, VReg) {
+        let flag = self.function.results(inst).nth(1).expect("an overflow has two results");
+        (self.reg(inst), self.reg(flag))
     }
 
     fn first_reg(&mut self, root: Value) -> VReg {

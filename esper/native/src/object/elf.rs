@@ -238,6 +238,9 @@ fn reloc_type(arch: Arch, kind: RelocKind) -> RelocationType {
         RelocKind::Relative32 => (R_X86_64_PC32, R_AARCH64_PREL32),
         RelocKind::Call => (R_X86_64_PLT32, R_AARCH64_CALL26),
         RelocKind::Got => (R_X86_64_REX_GOTPCRELX, R_AARCH64_ADR_GOT_PAGE),
+        RelocKind::Page => return R_AARCH64_ADR_PREL_PG_HI21,
+        RelocKind::InPage => return R_AARCH64_ADD_ABS_LO12_NC,
+        RelocKind::InGotPage => return R_AARCH64_LD64_GOT_LO12_NC,
     };
     if arch == Arch::X86_64 { x86_64 } else { arm64 }
 }

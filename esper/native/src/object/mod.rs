@@ -56,6 +56,11 @@ pub enum RelocKind {
     Call,
     /// The distance to the target's entry in the global offset table; on arm64, in pages.
     Got,
+    /// On arm64, the distance to the target in pages, and then its offset in its page.
+    Page,
+    InPage,
+    /// On arm64, the offset of the target's table entry in its page.
+    InGotPage,
 }
 
 #[derive(Clone, Copy)]

@@ -15,10 +15,6 @@ const PUSH: Opcode = Opcode::plain(0x50);
 const POP: Opcode = Opcode::plain(0x58);
 const RET: u8 = 0xc3;
 
-fn widest(reg: Reg) -> Type {
-    if reg.bank() == Bank::Int { Type::I64 } else { Type::F64 }
-}
-
 /// The bytes of the return address and the saved registers.
 fn pushed_size(frame: &Frame) -> u32 {
     8 + 8 * frame.saved.len()
@@ -38,18 +34,18 @@ impl Frames for X64 {
 
     fn copy(asm: &mut Assembler, to: Reg, from: Reg) {
         if to.bank() == from.bank() {
-            Encoder(asm).mov(widest(to), to, from);
+            Encoder(asm).mov(to.bank().widest(), to, from);
         } else {
-            Encoder(asm).transfer(widest(to), to, from);
+            Encoder(asm).transfer(to.bank().widest(), to, from);
         }
     }
 
     fn spill(asm: &mut Assembler, offset: u32, from: Reg) {
-        Encoder(asm).store(widest(from), Rm::at(RSP, offset as i32), from);
+        Encoder(asm).store(from.bank().widest(), Rm::at(RSP, offset as i32), from);
     }
 
     fn reload(asm: &mut Assembler, to: Reg, offset: u32) {
-        Encoder(asm).mov(widest(to), to, Rm::at(RSP, offset as i32));
+        Encoder(asm).mov(to.bank().widest(), to, Rm::at(RSP, offset as i32));
     }
 
     fn make(e: &mut Emitter, to: Reg, constant: Constant) {

@@ -255,7 +255,7 @@ impl Lowering<'_, X64> {
         self.push(Inst::Shift { op: Shift::Shr, ty: Type::I64, dst: high, a: low, count });
     }
 
-    fn shift(&mut self, op: Shift, dst: VReg, value: Value, mut count: Value) {
+    fn shift(&mut self, op: Shift, dst: VReg, value: Value, count: Value) {
         let (ty, a) = (self.ty(value), self.reg(value));
         let (mask, rotates) = (u64::from(ty.bits() - 1), matches!(op, Shift::Rol | Shift::Ror));
         if let Some(bits) = self.constant(count) {
@@ -266,12 +266,7 @@ impl Lowering<'_, X64> {
                 _ => Inst::Shift { op, ty, dst, a, count: Count::Imm(count) },
             });
         }
-        if let Op::Binary(BinaryOp::And, unmasked, kept) = self.producer(count)
-            && self.constant(kept).is_some_and(|kept| kept & mask == mask)
-        {
-            count = unmasked;
-        }
-        let mut count = self.reg(count);
+        let mut count = self.shift_count(count);
         // The processor takes a count modulo 32 at the least.
         if ty.bits() < 32 && !rotates {
             count = self.alu(Alu::And, Type::I32, count, Src::Imm(mask as i32));
@@ -287,8 +282,7 @@ impl Lowering<'_, X64> {
 
     fn overflow(&mut self, op: OverflowOp, inst: Value, a: Value, b: Value) {
         let (a, b) = if op.is_commutative() { self.constant_last(a, b) } else { (a, b) };
-        let flag = self.function.results(inst).nth(1).expect("an overflow has two results");
-        let (ty, dst, flag, a) = (self.ty(inst), self.reg(inst), self.reg(flag), self.reg(a));
+        let (ty, (dst, flag), a) = (self.ty(inst), self.overflow_results(inst), self.reg(a));
         let alu = alu_of(op.wrapping());
         if alu.is_none() && (!op.is_signed() || ty == Type::I8) {
             let (op, b) = (if op.is_signed() { Single::Imul } else { Single::Mul }, self.reg(b));

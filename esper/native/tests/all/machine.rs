@@ -1,0 +1,103 @@
+//! Links objects with a C compiler, and runs the result.
+
+use esper_ir::{Arch, CodegenOptions, Features, OptLevel, Target};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use tempfile::TempDir;
+
+pub const TARGETS: [Target; 2] = [Target::X86_64Linux, Target::Arm64Linux];
+
+/// Checked code at each level, and with each feature that this machine is known to have.
+pub fn settings(target: Target) -> Vec<CodegenOptions> {
+    let checked = CodegenOptions { check_allocation: true, ..CodegenOptions::new(target) };
+    let optimised = CodegenOptions { opt: OptLevel::O2, ..checked.clone() };
+    let mut settings = vec![checked, optimised.clone()];
+    if target.arch() == Arch::X86_64 && has_every_feature() {
+        settings.push(CodegenOptions { features: Features::all_of(Arch::X86_64), ..optimised });
+    }
+    settings
+}
+
+fn has_every_feature() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("bmi2");
+    #[cfg(not(target_arch = "x86_64"))]
+    true
+}
+
+pub struct Machine {
+    pub target: Target,
+    folder: TempDir,
+}
+
+impl Machine {
+    /// The targets whose code can run here.
+    pub fn all() -> impl Iterator<Item = Machine> {
+        let machines = TARGETS.map(|target| Machine { target, folder: TempDir::new().unwrap() });
+        machines.into_iter().filter(|machine| {
+            machine.target == Target::HOST
+                || [machine.tool("gcc"), machine.emulator()].iter().all(|tool| is_installed(tool))
+        })
+    }
+
+    fn processor(&self) -> &str {
+        self.target.llvm_triple().split('-').next().unwrap()
+    }
+
+    fn emulator(&self) -> String {
+        format!("qemu-{}", self.processor())
+    }
+
+    fn tool(&self, name: &str) -> String {
+        format!("{}-linux-gnu-{name}", self.processor())
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// Runs the C compiler in the folder of the written files.
+    pub fn cc(&self, args: &[impl AsRef<Path>]) -> Output {
+        let cc = if self.target == Target::HOST { "cc".to_owned() } else { self.tool("gcc") };
+        let args = args.iter().map(AsRef::as_ref);
+        Command::new(cc)
+            .current_dir(&self.folder)
+            .arg("-Wl,--fatal-warnings")
+            .args(args)
+            .output()
+            .unwrap()
+    }
+
+    /// Links and runs a program, which must succeed, and returns what it printed.
+    pub fn run(&self, args: &[impl AsRef<Path>]) -> String {
+        succeed(self.cc(args));
+        let program = self.folder.path().join("a.out");
+        let mut command = Command::new(&program);
+        if self.target != Target::HOST {
+            command = Command::new(self.emulator());
+            command.arg("-L").arg(format!("/usr/{}-linux-gnu", self.processor())).arg(program);
+        }
+        succeed(command.current_dir(&self.folder).output().unwrap())
+    }
+}
+
+pub fn succeed(output: Output) -> String {
+    assert!(
+        output.status.success(),
+        "{}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn is_installed(tool: &str) -> bool {
+    let is_installed = Command::new(tool).arg("--version").output().is_ok();
+    assert!(is_installed || std::env::var_os("CI").is_none(), "{tool} is missing");
+    if !is_installed {
+        eprintln!("passing over what needs {tool}");
+    }
+    is_installed
+}
