@@ -14,6 +14,8 @@ use std::io::Write;
 
 /// Half of the usual 8 MiB, since the size of a compiled frame is only estimated.
 const COMPARABLE_STACK: u64 = 4 << 20;
+/// A switch with more cases gets a table.
+const SEARCHED_CASES: usize = 64;
 
 impl Frame<'_> {
     pub(crate) fn use_stack(&mut self, bytes: u64, memory: &mut Memory) {
@@ -143,7 +145,7 @@ impl<'a> Vm<'a> {
             }
             Terminator::Switch { value, cases, edges } => {
                 let bits = self.memory.observe(&get(*value))?;
-                let case = cases.iter().position(|&case| case == bits);
+                let case = self.find_case(frame, cases, bits);
                 self.follow(frame, &edges[case.map_or(0, |case| case + 1)]);
             }
             Terminator::Return(values) if self.callers.is_empty() => {
@@ -180,6 +182,14 @@ impl<'a> Vm<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn find_case(&mut self, frame: &Frame, cases: &[u64], bits: u64) -> Option<usize> {
+        if cases.len() <= SEARCHED_CASES {
+            return cases.iter().position(|&case| case == bits);
+        }
+        let table = self.switches.entry((frame.symbol, frame.block));
+        table.or_insert_with(|| cases.iter().copied().zip(0..).collect()).get(&bits).copied()
     }
 
     /// Enters the target of `edge`, whose first parameters get what is already moving.

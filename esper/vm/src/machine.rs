@@ -57,6 +57,8 @@ pub struct Vm<'a> {
     pub(crate) memory: Memory,
     pub(crate) bindings: FxHashMap<Symbol, Binding<'a>>,
     pub(crate) coverage: Coverage,
+    /// The position of each case, for the large switches that have run.
+    pub(crate) switches: FxHashMap<(Symbol, Block), FxHashMap<u64, usize>>,
     /// The callers of the running function.
     pub(crate) callers: Vec<Frame<'a>>,
     pub(crate) cells: Vec<Cell>,
@@ -96,6 +98,7 @@ impl<'a> Vm<'a> {
             types,
             bindings: FxHashMap::default(),
             coverage: Coverage::new(unit),
+            switches: FxHashMap::default(),
             callers: Vec::new(),
             cells: Vec::new(),
             moving: Vec::new(),

@@ -224,7 +224,11 @@ impl Memory {
         self.used += size + GAP;
         let object = &mut self.objects[index as usize];
         (object.kind, object.size) = (kind, size);
-        object.bytes.resize(size as usize + PADDING, 0);
+        if size > KEPT_BUFFER {
+            object.bytes = vec![0; size as usize + PADDING];
+        } else {
+            object.bytes.resize(size as usize + PADDING, 0);
+        }
         object.marks.clear();
         object.marks.resize(size as usize + PADDING, mark::UNINITIALISED);
         let id = ObjectId { index, generation: object.generation };

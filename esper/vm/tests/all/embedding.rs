@@ -90,3 +90,15 @@ fn coverage_counts_kept_runs_up_to_where_they_stopped() {
         assert_eq!(vm.covered_instructions(), 13);
     }
 }
+
+#[test]
+fn a_large_switch_finds_its_case_or_its_default() {
+    let cases: Vec<String> = (5..500).map(|case| format!("{case}: other")).collect();
+    for (selector, result) in [("%4", 4), ("%1", 1), ("%8", 0)] {
+        let unit = unit(&format!(
+            "switch i64 {selector} done(%1) [{}, 4: done(%4)] | other: | ret %0 | done(%r: i64): | ret %r",
+            cases.join(", ")
+        ));
+        assert_eq!(run_f(&mut Vm::new(&unit, Limits::default()), &unit).ending, returned(result));
+    }
+}
