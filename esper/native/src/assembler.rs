@@ -46,6 +46,13 @@ struct TableEntry {
     target: Label,
 }
 
+/// A call that unwinds to a landing pad.
+pub struct CallSite {
+    pub start: Mark,
+    pub end: Mark,
+    pub pad: Label,
+}
+
 #[derive(Default)]
 pub struct Assembler {
     pub code: Vec<u8>,
@@ -56,6 +63,7 @@ pub struct Assembler {
     entries: Vec<TableEntry>,
     relocs: Vec<(Mark, RelocKind, Symbol, i32)>,
     pub frame_rules: Vec<(Mark, FrameRule)>,
+    pub call_sites: Vec<CallSite>,
     pub lines: Vec<(Mark, Loc)>,
 }
 
@@ -68,6 +76,7 @@ impl Assembler {
         self.entries.clear();
         self.relocs.clear();
         self.frame_rules.clear();
+        self.call_sites.clear();
         self.lines.clear();
     }
 

@@ -1,7 +1,7 @@
 //! Writes out a function once its registers are allocated: the frame, the moves and the control
 //! flow here, and each of its own instructions by the target.
 
-use crate::assembler::{Assembler, Label};
+use crate::assembler::{Assembler, CallSite, Label};
 use crate::isa::{Action, Isa};
 use crate::lower::{Base, Context, Lowered};
 use crate::machine::{Body, Reg, RegSet, Span, VReg};
@@ -52,7 +52,6 @@ impl Emission {
         context: Context,
         lowered: &Lowered<I>,
         allocation: &Allocation,
-        loc: Loc,
     ) {
         let body = &lowered.body;
         let slots_offset = lowered.outgoing_size + 8 * allocation.slot_count;
@@ -68,9 +67,6 @@ impl Emission {
         let Emission { asm, places, detours } = self;
         let mut emitter =
             Emitter { asm, context, frame, body, allocation, places, detours, loc: Loc::NONE };
-        if context.options.debug_info {
-            emitter.locate(loc);
-        }
         I::prologue(emitter.asm, &frame);
         emitter.emit_blocks(lowered);
     }
@@ -157,7 +153,13 @@ impl Emitter<'_> {
         match *action {
             Action::Own(_) | Action::Receive => {}
             Action::Call(callee) => I::call(self.asm, self.context.convention, callee),
-            Action::Invoke(_) => unreachable!("refused earlier"),
+            Action::Invoke(callee) => {
+                let start = self.asm.mark();
+                I::call(self.asm, self.context.convention, callee);
+                let site = CallSite { start, end: self.asm.mark(), pad: self.label_for(first + 1) };
+                self.asm.call_sites.push(site);
+                self.follow::<I>(first, Some(next));
+            }
             Action::Jump => self.follow::<I>(first, Some(next)),
             Action::Branch(ref test) => {
                 let kind = I::emit_test(self, test);

@@ -45,9 +45,6 @@ macro_rules! for_target {
 
 /// Compiles a verified unit to a position-independent relocatable object.
 pub fn compile(unit: &Unit, options: &CodegenOptions) -> Result<Vec<u8>, Diagnostic> {
-    if unit.uses_unwinding() {
-        return Err(Code::CodegenUnsupported.says("native code cannot unwind"));
-    }
     for_target!(options.target, |I, convention| pipeline::compile::<I>(unit, options, convention))
 }
 

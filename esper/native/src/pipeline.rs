@@ -4,9 +4,13 @@ use crate::convention::Convention;
 use crate::emit::Emission;
 use crate::isa::Isa;
 use crate::lower::{Context, Lowered};
-use crate::object::{EhFrame, Object, SectionKind, elf};
+use crate::object::{
+    Dwarf, EhFrame, Handlers, Object, RelocKind, SectionKind, Target, call_sites, elf,
+};
 use crate::regalloc::{Allocator, Checker};
-use esper_ir::{Code, CodegenOptions, Diagnostic, Function, Linkage, Symbol, Unit};
+use esper_ir::{
+    Code, CodegenOptions, Decls, Diagnostic, Function, Linkage, Loc, Symbol, Unit, abi,
+};
 
 pub const FUNCTION_ALIGN: u64 = 16;
 
@@ -18,6 +22,7 @@ struct Pipeline<'a, I: Isa> {
     emission: Emission,
     object: Object,
     eh_frame: EhFrame,
+    dwarf: Option<Dwarf>,
 }
 
 pub fn compile<I: Isa>(
@@ -35,6 +40,7 @@ pub fn compile<I: Isa>(
         emission: Emission::default(),
         object: Object::default(),
         eh_frame: EhFrame::new(options.target.arch()),
+        dwarf: options.debug_info.then(|| Dwarf::new(unit)),
     };
     for decl in unit.decls.symbols().values() {
         match decl.linkage {
@@ -47,19 +53,21 @@ pub fn compile<I: Isa>(
     for (symbol, function) in unit.functions() {
         pipeline.compile_function(symbol, function)?;
     }
-    let Pipeline { mut object, eh_frame, .. } = pipeline;
+    let Pipeline { mut object, eh_frame, dwarf, .. } = pipeline;
     for (symbol, global) in unit.decls.globals() {
         if unit.decls[symbol].linkage != Linkage::Extern {
             object.define_global(context, symbol, global);
         }
     }
     eh_frame.finish(&mut object);
+    dwarf.map_or(Ok(()), |dwarf| dwarf.finish(&mut object))?;
     Ok(elf::write(&object, options.target.arch()))
 }
 
 impl<I: Isa> Pipeline<'_, I> {
     fn compile_function(&mut self, symbol: Symbol, function: &Function) -> Result<(), Diagnostic> {
-        let Pipeline { context, lowered, allocator, checker, emission, object, eh_frame } = self;
+        let Pipeline { context, lowered, allocator, checker, emission, object, eh_frame, dwarf } =
+            self;
         let Context { decls, options, convention } = *context;
         let (name, loc) = (decls[symbol].name(), decls[symbol].loc);
 
@@ -72,13 +80,39 @@ impl<I: Isa> Pipeline<'_, I> {
                 Code::CodegenInternal.at(loc, message)
             })?;
         }
-        emission.emit(*context, lowered, &allocator.allocation, loc);
-        let size = emission.asm.finish::<I>(object).ok_or_else(|| {
+        emission.emit(*context, lowered, &allocator.allocation);
+        let asm = &mut emission.asm;
+        let personality =
+            (!asm.call_sites.is_empty()).then(|| object.symbols.helper(abi::PERSONALITY, *context));
+        if let Some(personality) = personality {
+            // The unwinder calls it on this function's behalf, so the function uses the runtime.
+            object.relocate(RelocKind::Keep, Target::Symbol(personality), 0);
+        }
+        let size = asm.finish::<I>(object).ok_or_else(|| {
             Code::CodegenLimit
                 .at(loc, format!("'${name}' needs more than {} bytes of code", I::REACH))
         })?;
         let section = object.define(*context, symbol, SectionKind::Code, FUNCTION_ALIGN);
-        eh_frame.add(&emission.asm, section, size);
+        let handlers = personality.map(|personality| Handlers {
+            personality: object.pointer_to(personality),
+            call_sites: call_sites::add(object, symbol, asm, size),
+        });
+        eh_frame.add(asm, section, size, handlers);
+        if let Some(dwarf) = dwarf {
+            dwarf.add(&decls[symbol], starting_place(decls, loc, function), asm, section, size);
+        }
         Ok(())
     }
+}
+
+/// Where a debugger says that a function starts: at its declaration, unless that is a line of IR
+/// text and the body has places in a front end's source.
+fn starting_place(decls: &Decls, declared: Loc, function: &Function) -> Loc {
+    let body = function.blocks.values().flat_map(|block| {
+        block.insts.iter().map(|&inst| function.loc(inst)).chain([block.terminator_loc])
+    });
+    let mut places = [declared].into_iter().chain(body).filter(|loc| loc.is_known());
+    let is_front_end =
+        |loc: &Loc| decls.sources.get(loc.source as usize).is_some_and(|source| !source.is_ir_text);
+    places.clone().find(is_front_end).or_else(|| places.next()).unwrap_or(Loc::NONE)
 }

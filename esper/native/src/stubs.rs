@@ -36,7 +36,7 @@ pub fn compile<I: Isa>(target: Target, stubs: &[(&str, Stub)]) -> Vec<u8> {
         I::stub(&mut asm, stub, named);
         let size = asm.finish::<I>(&mut object).expect("a stub is short");
         let section = object.close(SectionKind::Code, Owner::Defines(own), FUNCTION_ALIGN);
-        eh_frame.add(&asm, section, size);
+        eh_frame.add(&asm, section, size, None);
     }
     eh_frame.finish(&mut object);
     elf::write(&object, target.arch())

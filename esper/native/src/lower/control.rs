@@ -3,10 +3,11 @@
 use super::Lowering;
 use crate::isa::{Action, Isa, Operands};
 use crate::layout::Part;
-use crate::machine::{self, Role, Span, VReg};
+use crate::machine::{self, Bank, Role, Span, VReg};
 use crate::switch::Case;
-use esper_ir::{Block, Edge, Terminator, Value};
+use esper_ir::{Block, Edge, Terminator, Type, Value, abi};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 impl<I: Isa> Lowering<'_, I> {
     pub(super) fn declare_params(&mut self, block: Block, position: usize) {
@@ -39,8 +40,55 @@ impl<I: Isa> Lowering<'_, I> {
             }
             Terminator::Return(ref values) => self.lower_return(values),
             Terminator::Trap | Terminator::Unreachable => self.finish(Action::Trap),
-            Terminator::Invoke(..) | Terminator::Throw(..) | Terminator::Resume(_) => {
-                unreachable!("refused earlier")
+            Terminator::Invoke(call, [ref returned, ref unwound]) => match part {
+                Part::Whole => {
+                    let callee = self.pass_arguments(call);
+                    self.finish(Action::Invoke(callee));
+                    for landing in [Part::Returned, Part::Unwound] {
+                        self.connect(from, self.out.layout.position(block, landing));
+                    }
+                }
+                Part::Returned => {
+                    let results = self.leading_params(returned);
+                    self.receive_results(call, &results, Action::Receive);
+                    self.jump(from, returned, &results);
+                }
+                Part::Unwound => {
+                    let received = self.leading_params(unwound);
+                    self.receive_exception(&received);
+                    self.jump(from, unwound, &received);
+                }
+            },
+            Terminator::Throw(code, data) => {
+                self.call_runtime(abi::THROW, &[code, data]);
+                self.finish(Action::Trap);
+            }
+            Terminator::Resume(exception) => {
+                self.call_runtime(abi::RESUME, &[exception]);
+                self.finish(Action::Trap);
+            }
+        }
+    }
+
+    /// A new register for each parameter that comes before the arguments of `edge`, if it is used.
+    fn leading_params(&mut self, edge: &Edge) -> SmallVec<[Option<VReg>; 4]> {
+        let params = &self.function[edge.block].params;
+        let leading = params[..params.len() - edge.args.len()].iter();
+        leading
+            .map(|&param| self.is_used(param).then(|| self.temp(Bank::of(self.ty(param)))))
+            .collect()
+    }
+
+    /// Defines the exception, and asks the runtime for its code and its data.
+    fn receive_exception(&mut self, received: &[Option<VReg>]) {
+        let exception = received[0].unwrap_or_else(|| self.int_temp());
+        self.out.body.fixed(exception, Role::Write, self.context.convention.result(Type::Ptr));
+        self.finish(Action::Receive);
+        for (name, &part) in
+            [abi::EXCEPTION_CODE, abi::EXCEPTION_DATA].into_iter().zip(&received[1..])
+        {
+            if part.is_some() {
+                self.call_helper(name, &[exception], part);
             }
         }
     }

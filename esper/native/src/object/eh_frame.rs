@@ -1,6 +1,6 @@
 //! The `.eh_frame` section, which tells debuggers and unwinders how to leave each function.
 
-use super::{Object, Owner, Reloc, RelocKind, SectionId, SectionKind, Target};
+use super::{Object, Owner, Reloc, RelocKind, SectionId, SectionKind, Target, push_unsigned};
 use crate::assembler::Assembler;
 use crate::machine::{Bank, Reg};
 use esper_ir::Arch;
@@ -29,29 +29,45 @@ pub enum FrameRule {
     Recall,
 }
 
+/// What a function with landing pads tells the unwinder.
+#[derive(Clone, Copy)]
+pub struct Handlers {
+    /// Holds the address of the personality routine.
+    pub personality: SectionId,
+    pub call_sites: SectionId,
+}
+
 pub struct EhFrame {
     arch: Arch,
     bytes: Vec<u8>,
     relocs: Vec<Reloc>,
-    /// Where the common entry starts, once there is one.
-    common: Option<usize>,
+    /// Where the common entries start, for functions without and with handlers.
+    common: [Option<usize>; 2],
 }
 
 impl EhFrame {
     pub fn new(arch: Arch) -> EhFrame {
-        EhFrame { arch, bytes: Vec::new(), relocs: Vec::new(), common: None }
+        EhFrame { arch, bytes: Vec::new(), relocs: Vec::new(), common: [None; 2] }
     }
 
     /// Describes the finished function in `asm`, which fills `section` with `size` bytes.
-    pub fn add(&mut self, asm: &Assembler, section: SectionId, size: u32) {
-        let common = self.common.unwrap_or_else(|| self.add_common());
-        self.common = Some(common);
+    pub fn add(
+        &mut self,
+        asm: &Assembler,
+        section: SectionId,
+        size: u32,
+        handlers: Option<Handlers>,
+    ) {
+        let kind = usize::from(handlers.is_some());
+        let common = self.common[kind].unwrap_or_else(|| self.add_common(handlers));
+        self.common[kind] = Some(common);
         let start = self.bytes.len();
         self.word(0);
         self.word((start + 4 - common) as u32);
         self.pointer(section);
         self.word(size);
-        self.bytes.push(0);
+        self.bytes.push(if handlers.is_some() { 4 } else { 0 });
+        handlers.into_iter().for_each(|handlers| self.pointer(handlers.call_sites));
         let mut reached = 0;
         for &(mark, rule) in &asm.frame_rules {
             let offset = asm.offset(mark);
@@ -71,16 +87,22 @@ impl EhFrame {
         }
     }
 
-    fn add_common(&mut self) -> usize {
+    fn add_common(&mut self, handlers: Option<Handlers>) -> usize {
         let start = self.bytes.len();
         self.word(0);
         self.word(0);
         self.bytes.push(1);
-        self.bytes.extend_from_slice(b"zR\0");
-        self.unsigned(1);
+        self.bytes.extend_from_slice(if handlers.is_some() { b"zPLR\0" } else { b"zR\0" });
+        self.bytes.push(1);
         _ = leb128::write::signed(&mut self.bytes, DATA_FACTOR);
         self.bytes.push(self.return_column());
-        self.bytes.extend_from_slice(&[1, RELATIVE]);
+        if let Some(handlers) = handlers {
+            self.bytes.extend_from_slice(&[7, DW_EH_PE_indirect.0 | RELATIVE]);
+            self.pointer(handlers.personality);
+            self.bytes.extend_from_slice(&[RELATIVE, RELATIVE]);
+        } else {
+            self.bytes.extend_from_slice(&[1, RELATIVE]);
+        }
         if self.arch == Arch::X86_64 {
             let (rsp, column) = (gimli::X86_64::RSP.0 as u8, self.return_column());
             self.bytes.extend_from_slice(&[DW_CFA_def_cfa.0, rsp, 8, DW_CFA_offset.0 | column, 1]);
@@ -147,11 +169,7 @@ impl EhFrame {
 
     fn op(&mut self, opcode: u8, operands: &[u32]) {
         self.bytes.push(opcode);
-        operands.iter().for_each(|&operand| self.unsigned(operand));
-    }
-
-    fn unsigned(&mut self, number: u32) {
-        self.bytes.extend_from_slice(leb128::write::Leb128::unsigned(number.into()).bytes());
+        operands.iter().for_each(|&operand| push_unsigned(&mut self.bytes, operand));
     }
 
     fn word(&mut self, word: u32) {

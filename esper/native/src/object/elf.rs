@@ -74,6 +74,8 @@ impl File<'_> {
             SectionKind::ReadOnly => (".rodata", SHT_PROGBITS, SHF_ALLOC),
             SectionKind::Relocated => (".data.rel.ro", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE),
             SectionKind::Zeroed => (".bss", SHT_NOBITS, SHF_ALLOC | SHF_WRITE),
+            SectionKind::CallSites => (".gcc_except_table", SHT_PROGBITS, SHF_ALLOC),
+            SectionKind::Debug(id) => (id.name(), SHT_PROGBITS, SectionFlags(0)),
             SectionKind::Unwinding => (".eh_frame", SHT_PROGBITS, SHF_ALLOC),
         };
         if !section.relocs.is_empty() {
@@ -235,6 +237,7 @@ fn reloc_type(arch: Arch, kind: RelocKind) -> RelocationType {
     let (x86_64, arm64) = match kind {
         RelocKind::Keep => (R_X86_64_NONE, R_AARCH64_NONE),
         RelocKind::Absolute64 => (R_X86_64_64, R_AARCH64_ABS64),
+        RelocKind::Absolute32 => (R_X86_64_32, R_AARCH64_ABS32),
         RelocKind::Relative32 => (R_X86_64_PC32, R_AARCH64_PREL32),
         RelocKind::Call => (R_X86_64_PLT32, R_AARCH64_CALL26),
         RelocKind::Got => (R_X86_64_REX_GOTPCRELX, R_AARCH64_ADR_GOT_PAGE),

@@ -1,14 +1,18 @@
 //! A relocatable object, in terms that fit any container: one section for each definition.
 
+pub mod call_sites;
+mod dwarf;
 mod eh_frame;
 pub mod elf;
 mod symbols;
 
-pub use eh_frame::{EhFrame, FrameRule};
+pub use dwarf::Dwarf;
+pub use eh_frame::{EhFrame, FrameRule, Handlers};
 pub use symbols::Symbols;
 
 use crate::lower::Context;
 use esper_ir::{Global, Symbol, abi};
+use gimli::leb128::write::Leb128;
 use std::ops::Range;
 
 /// A constant that is all zero takes no room in the file once it is larger than this.
@@ -23,6 +27,8 @@ pub enum SectionKind {
     Relocated,
     Zeroed,
     Unwinding,
+    CallSites,
+    Debug(gimli::SectionId),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +58,7 @@ pub enum RelocKind {
     /// Changes nothing, but keeps its target from being collected.
     Keep,
     Absolute64,
+    Absolute32,
     Relative32,
     Call,
     /// The distance to the target's entry in the global offset table; on arm64, in pages.
@@ -86,6 +93,10 @@ pub struct Object {
     sections: Vec<Section>,
     /// For some symbols, a section that holds just their address.
     pointers: Vec<(Symbol, SectionId)>,
+}
+
+fn push_unsigned(bytes: &mut Vec<u8>, number: u32) {
+    bytes.extend_from_slice(Leb128::unsigned(number.into()).bytes());
 }
 
 impl Object {
