@@ -1,1 +1,28 @@
 //! Differential testing for the esper compiler back end.
+//!
+//! ```text
+//! generator -> unit + inputs -> checked VM (oracle) -> expected outcomes
+//!                  `-> lanes, in worker processes -> failures -> findings -> report
+//! ```
+
+mod case;
+mod clock;
+mod commands;
+mod compiled;
+mod config;
+mod faults;
+mod findings;
+mod hash;
+mod lanes;
+mod oracle;
+mod outcome;
+mod pipeline;
+mod process;
+mod report;
+mod session;
+mod settings;
+mod split;
+mod worker;
+
+pub use commands::main;
+pub use process::cpu_time;

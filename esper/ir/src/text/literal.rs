@@ -65,3 +65,10 @@ fn parse_float(ty: Type, text: &str) -> Option<u64> {
         _ => text.parse::<f64>().ok().map(f64::to_bits),
     }
 }
+
+/// Bytes from two hex digits each.
+pub fn parse_hex(hex: &str) -> Option<Vec<u8>> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let pairs = hex.as_bytes().chunks(2);
+    pairs.map(|pair| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8)).collect()
+}

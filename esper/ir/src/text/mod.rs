@@ -7,7 +7,7 @@ mod outline;
 mod parser;
 mod printer;
 
-pub use literal::{Literal, parse_literal};
+pub use literal::{Literal, parse_hex, parse_literal};
 pub use parser::{parse, parse_bytes, read_file};
 pub use printer::{FunctionText, Names, TypeText};
 

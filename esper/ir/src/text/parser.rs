@@ -2,6 +2,7 @@
 
 use super::body::parse_body;
 use super::cursor::{Cursor, Parsed, Stop, placed};
+use super::literal::parse_hex;
 use super::outline::{DECLARATION, Item, Keyword, outline};
 use crate::verify::{misshapen_init, verify_declaration};
 use crate::{
@@ -312,7 +313,7 @@ impl<'a> Parser<'a> {
             let offset = if has_offset { cursor.number::<u64>()? as i64 } else { 0 };
             Ok(Init::Address(symbol, if is_negative { offset.wrapping_neg() } else { offset }))
         } else if cursor.eat_word("x") {
-            hex_bytes(&cursor.string()?).map(Init::Bytes).ok_or_else(|| {
+            parse_hex(&cursor.string()?).map(Init::Bytes).ok_or_else(|| {
                 Code::ParseBadLiteral.at(loc, "expected two hex digits for each byte").into()
             })
         } else if (is_array && cursor.eat("[")) || (is_struct && cursor.eat("{")) {
@@ -351,10 +352,4 @@ impl<'a> Parser<'a> {
             |error| if self.broken_symbols.contains(name) { Stop::Quietly } else { error.into() },
         )
     }
-}
-
-fn hex_bytes(hex: &str) -> Option<Vec<u8>> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let pairs = hex.as_bytes().chunks(2);
-    pairs.map(|pair| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8)).collect()
 }

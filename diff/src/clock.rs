@@ -1,0 +1,66 @@
+//! When to stop: at the end of `--time`, or when the user says so.
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long a batch that is under way may go on after `--time`.
+const LAST_BATCH: Duration = Duration::from_secs(3);
+
+pub struct Clock {
+    start: Instant,
+    limit: OnceLock<Duration>,
+    is_interrupted: Arc<AtomicBool>,
+    interrupted_at: OnceLock<Instant>,
+}
+
+impl Clock {
+    /// From now on Ctrl-C stops the clock, and a second one ends the process.
+    pub fn start() -> std::io::Result<Clock> {
+        let is_interrupted = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register_conditional_shutdown(SIGINT, 130, is_interrupted.clone())?;
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, is_interrupted.clone())?;
+        }
+        Ok(Clock {
+            start: Instant::now(),
+            limit: OnceLock::new(),
+            is_interrupted,
+            interrupted_at: OnceLock::new(),
+        })
+    }
+
+    /// Sets the time limit, which counts from the start.
+    pub fn limit(&self, limit: Duration) {
+        self.limit.get_or_init(|| limit);
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub fn interrupt(&self) {
+        self.is_interrupted.store(true, Relaxed);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted.load(Relaxed)
+    }
+
+    /// Whether it is too late to start anything new.
+    pub fn is_up(&self) -> bool {
+        self.is_interrupted() || self.limit.get().is_some_and(|&limit| self.elapsed() >= limit)
+    }
+
+    /// For how long work under way should have been given up.
+    pub fn overdue(&self) -> Option<Duration> {
+        let interrupted =
+            self.is_interrupted().then(|| self.interrupted_at.get_or_init(Instant::now).elapsed());
+        interrupted.max(
+            self.limit
+                .get()
+                .and_then(|&limit| self.elapsed().checked_sub(limit.saturating_add(LAST_BATCH))),
+        )
+    }
+}

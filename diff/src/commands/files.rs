@@ -1,0 +1,173 @@
+//! Reads cases from files, and compares them in every lane.
+
+use crate::case::{self, Case};
+use crate::findings::Ledger;
+use crate::lanes::table::REFERENCE;
+use crate::session::Session;
+use crate::worker::Worker;
+use crate::worker::protocol::{Batch, Choice, Failed, Order, Patience};
+use anyhow::{Context, Result};
+use esper::ir::{self, Diagnostics, Unit};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+const FILES_IN_A_BATCH: usize = 64;
+
+/// The error for a file that is no valid case; it holds the diagnostics as text.
+#[derive(Debug, thiserror::Error)]
+#[error("the input is rejected\n{0}")]
+pub struct Rejected(pub String);
+
+pub struct CaseFile {
+    pub path: PathBuf,
+    pub text: String,
+    pub case: Case,
+}
+
+/// The files at or below `paths`, in order. Within a folder, `is_wanted` chooses.
+pub fn walk(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let is_visible = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        for entry in walkdir::WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_visible)
+        {
+            let entry = entry
+                .map_err(std::io::Error::from)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            if !entry.file_type().is_dir() && (entry.depth() == 0 || is_wanted(entry.path())) {
+                files.push(entry.into_path());
+            }
+        }
+    }
+    Ok(files)
+}
+
+pub fn is_esp(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("esp"))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let name = path.to_string_lossy();
+    let bytes = match &*name {
+        "-" => ir::text::read_file(Ok(std::io::stdin()), &name),
+        _ => ir::text::read_file(std::fs::File::open(path), &name),
+    };
+    bytes.map_err(|error| anyhow::anyhow!(error.message))
+}
+
+pub fn rejected(errors: &Diagnostics, path: &Path, bytes: &[u8]) -> Rejected {
+    let text = String::from_utf8_lossy(bytes);
+    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
+    let render = |error: &ir::Diagnostic| match lines.get((error.loc.line as usize).wrapping_sub(1))
+    {
+        Some(line) => format!("{}:{error}\n  | {line}", path.display()),
+        None => format!("{}: {error}", path.display()),
+    };
+    Rejected(errors.iter().map(render).collect::<Vec<_>>().join("\n"))
+}
+
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Unit, Rejected> {
+    ir::parse_bytes(bytes, &path.to_string_lossy()).map_err(|errors| rejected(&errors, path, bytes))
+}
+
+impl CaseFile {
+    /// `support` is merged in, to define the unit's externs.
+    pub fn new(path: &Path, bytes: &[u8], support: &[Unit]) -> Result<CaseFile, Rejected> {
+        let (unit, mut text) = (parse(path, bytes)?, String::from_utf8_lossy(bytes).into_owned());
+        let merged = ir::merge([unit].into_iter().chain(support.iter().cloned()));
+        let merged = merged.map_err(|errors| rejected(&errors, path, b""))?;
+        let case =
+            Case::annotate(merged, &text).map_err(|errors| rejected(&errors, path, bytes))?;
+        if !support.is_empty() {
+            let comments =
+                case::directives(&text).map(|(_, key, value)| format!("; {key}: {value}\n"));
+            text = case.program.unit.to_string() + &comments.collect::<String>();
+        }
+        Ok(CaseFile { path: path.to_owned(), text, case })
+    }
+
+    /// The lane that a finding's file says it was found in, if this session lacks it.
+    pub fn missing_lane(&self, session: &Session) -> Option<&str> {
+        case::directive(&self.text, "lane")
+            .find(|&lane| lane != REFERENCE && session.lane(lane).is_none())
+    }
+}
+
+/// How one file failed in one lane.
+pub struct LaneFailure {
+    pub lane: String,
+    pub failed: Failed,
+    /// Whether it failed again each time that it was run alone.
+    pub is_confirmed: bool,
+}
+
+/// For each file, its failures in the order of the lanes. `ledger` counts the work.
+pub fn compare(
+    session: &Session,
+    files: &[CaseFile],
+    ledger: Option<&Ledger>,
+) -> Result<Vec<Vec<LaneFailure>>> {
+    let texts =
+        |files: &[CaseFile]| Batch::Written(files.iter().map(|file| file.text.clone()).collect());
+    let batches: Vec<Batch> = files.chunks(FILES_IN_A_BATCH).map(texts).collect();
+    let lanes: Vec<&str> = [REFERENCE]
+        .into_iter()
+        .chain(session.lanes.iter().map(|lane| lane.name.as_str()))
+        .collect();
+    let tasks: Vec<_> = (0..batches.len())
+        .flat_map(|batch| (0..lanes.len()).map(move |lane| (batch, lane)))
+        .collect();
+
+    let found = Mutex::new(Vec::new());
+    session.for_each(&tasks, |worker, &(batch, lane)| {
+        let order = Order {
+            lane: lanes[lane].to_owned(),
+            choice: Choice::Usual,
+            patience: Patience::Normal,
+            explain: true,
+        };
+        let mut report = match lanes[lane] {
+            REFERENCE => worker.load(batches[batch].clone())?,
+            _ => worker.select(&batches[batch]).and_then(|()| worker.run(&order))?,
+        };
+        ledger.inspect(|ledger| ledger.count(&order.lane, &report));
+        report.failures.sort_by_key(|failed| failed.member);
+        report.failures.dedup_by_key(|failed| failed.member);
+        for failed in report.failures {
+            let index = batch * FILES_IN_A_BATCH + failed.member;
+            let is_confirmed =
+                lanes[lane] == REFERENCE || fails_alone(worker, &files[index], &order, &failed)?;
+            found.lock().expect("no holder panics").push((index, lane, failed, is_confirmed));
+        }
+        Ok(())
+    })?;
+
+    let mut found = found.into_inner()?;
+    found.sort_by_key(|&(_, lane, ..)| lane);
+    let mut failures: Vec<Vec<LaneFailure>> = files.iter().map(|_| Vec::new()).collect();
+    for (index, lane, failed, is_confirmed) in found {
+        failures[index].push(LaneFailure { lane: lanes[lane].to_owned(), failed, is_confirmed });
+    }
+    Ok(failures)
+}
+
+fn fails_alone(
+    worker: &mut Worker,
+    file: &CaseFile,
+    order: &Order,
+    failed: &Failed,
+) -> Result<bool> {
+    worker.load(Batch::Written(vec![file.text.clone()]))?;
+    let choice = Choice::Exactly(failed.settings.clone());
+    let order = Order { choice, patience: Patience::Long, explain: false, ..order.clone() };
+    // A hang has been waited for twice by then.
+    let repeats = if failed.failure.kind == crate::outcome::Kind::Hang { 1 } else { 2 };
+    (0..repeats)
+        .try_fold(true, |has_failed, _| Ok(has_failed && !worker.run(&order)?.failures.is_empty()))
+}

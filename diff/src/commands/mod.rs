@@ -1,0 +1,157 @@
+//! The command line.
+
+mod files;
+mod fuzz;
+mod lists;
+mod reduce;
+mod run;
+mod triage;
+
+use crate::worker::protocol::Series;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+const EXAMPLES: &str = "\
+Examples:
+  esper-diff fuzz --time 10m
+  esper-diff fuzz --units 5000 --seed 7 --every-lane --lanes x64-opt,c
+  esper-diff run corpus
+  esper-diff triage reports/campaigns --promote
+
+Exit status: 0 clean, 1 findings or a rejected input, 2 could not run.";
+
+/// Runs esper units in every way that there is, and compares them byte for byte
+#[derive(Parser)]
+#[command(name = "esper-diff", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Generate units, compare them, and reduce and report what fails
+    #[command(
+        after_help = "Examples:\n  esper-diff fuzz --time 10m\n  esper-diff fuzz --units 5000 --seed 7 --every-lane --lanes x64-opt,c"
+    )]
+    Fuzz(fuzz::Args),
+    /// Compare .esp files in every lane and against their expectations
+    #[command(
+        after_help = "Examples:\n  esper-diff run corpus\n  esper-diff run tests --with runtime.esp --lanes x64-opt,llvm"
+    )]
+    Run(run::Args),
+    /// Shrink a failing unit, keeping the same failure
+    #[command(
+        after_help = "Examples:\n  esper-diff reduce big.esp -o small.esp\n  esper-diff reduce big.esp --test ./still-fails.sh"
+    )]
+    Reduce(reduce::Args),
+    /// Reduce, blame and group failing inputs
+    #[command(
+        after_help = "Examples:\n  esper-diff triage reports/campaigns\n  esper-diff triage crashes/ bug.esp --promote"
+    )]
+    Triage(triage::Args),
+    /// Print one generated unit, with its runs and their expected outcomes
+    #[command(after_help = "Example:\n  esper-diff gen --seed 7 --size 2000 > unit.esp")]
+    Gen {
+        #[arg(long)]
+        seed: u64,
+        /// Which unit of a campaign with that seed
+        #[arg(long, default_value_t = 0)]
+        index: u64,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// List each lane, its tools' versions, and how to install a missing one
+    Lanes {
+        /// More lanes [default: esper-diff.toml, if there is one]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// List the bugs that --plant can plant
+    Faults,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Worker { scratch: PathBuf },
+}
+
+/// What generated units are like.
+#[derive(clap::Args)]
+struct Shape {
+    /// About this many instructions in a unit [default: a few hundred]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    size: Option<u32>,
+    /// Make every unit throw and catch, not only some
+    #[arg(long)]
+    always_unwind: bool,
+}
+
+impl Shape {
+    fn series(&self, seed: u64) -> Series {
+        Series { seed, size: self.size.unwrap_or(0) as usize, always_unwind: self.always_unwind }
+    }
+}
+
+/// How a command that could run came out.
+#[derive(PartialEq, Eq)]
+enum Verdict {
+    Clean,
+    Findings,
+}
+
+impl Verdict {
+    fn of(has_findings: bool) -> Verdict {
+        if has_findings { Verdict::Findings } else { Verdict::Clean }
+    }
+}
+
+/// A new folder for a command that was given no `--out`.
+fn default_out(suffix: impl std::fmt::Display) -> PathBuf {
+    let now =
+        humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
+    PathBuf::from(format!("reports/campaigns/{now}-{suffix}"))
+}
+
+fn print(text: &str) -> Result<Verdict> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(Verdict::Clean),
+    }
+}
+
+fn dispatch(command: Command) -> Result<Verdict> {
+    match command {
+        Command::Fuzz(args) => fuzz::fuzz(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Reduce(args) => reduce::reduce(&args),
+        Command::Triage(args) => triage::triage(&args),
+        Command::Gen { seed, index, shape } => print(&crate::oracle::with_expectations(
+            &shape.series(seed).program(index),
+            &Default::default(),
+        )),
+        Command::Lanes { config } => print(&lists::lanes(config.as_deref())?),
+        Command::Faults => print(&lists::faults()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "esper-diff", &mut script);
+            print(&String::from_utf8(script)?)
+        }
+        Command::Worker { scratch } => crate::worker::serve(scratch).map(|()| Verdict::Clean),
+    }
+}
+
+/// The program `esper-diff`.
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(Verdict::Clean) => ExitCode::SUCCESS,
+        Ok(Verdict::Findings) => ExitCode::from(1),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::from(if error.is::<files::Rejected>() { 1 } else { 2 })
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! `esper-diff triage`.
+
+use super::Verdict;
+use super::files::{self, CaseFile, LaneFailure};
+use crate::case::directive;
+use crate::findings::{Finding, Ledger, Store, write_atomically};
+use crate::lanes::table::REFERENCE;
+use crate::oracle::with_expectations;
+use crate::report::Summary;
+use crate::session::{Common, Session};
+use crate::worker::{Stopped, Worker};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Findings, output folders, .esp files and raw fuzzer inputs, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Add each new finding's reduced unit to the corpus
+    #[arg(long)]
+    promote: bool,
+    #[arg(long, value_name = "DIR", default_value = "corpus")]
+    corpus: PathBuf,
+    /// Where reports and findings go [default: a new folder in reports/campaigns]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    New,
+    Duplicate,
+    Known,
+    Fixed,
+    Flaky,
+    Unchecked,
+}
+
+impl Status {
+    fn name(self) -> &'static str {
+        ["new", "duplicate", "known", "fixed", "flaky", "cannot be checked"][self as usize]
+    }
+}
+
+/// Of a finding's folder only the reduced unit counts, and of an output folder only its findings.
+fn is_input(path: &Path) -> bool {
+    match ["finding.json", "summary.json"].map(|name| path.with_file_name(name).exists()) {
+        [true, _] => path.ends_with("reduced.esp"),
+        [_, true] => files::is_esp(path),
+        _ => true,
+    }
+}
+
+/// A file that is not `.esp` text is bytes for the generator.
+fn read_input(path: &Path) -> Result<CaseFile> {
+    let path =
+        if path.ends_with("finding.json") { &path.with_file_name("reduced.esp") } else { path };
+    let mut bytes = files::read(path)?;
+    if !files::is_esp(path) {
+        let program =
+            esper_gen::generate(&mut arbitrary::Unstructured::new(&bytes), &Default::default());
+        bytes = with_expectations(&program, &Default::default()).into_bytes();
+    }
+    let file = CaseFile::new(path, &bytes, &[])?;
+    ensure!(!file.case.program.runs.is_empty(), "it has no '; run:' line and no $main()");
+    Ok(file)
+}
+
+struct Triage<'a> {
+    args: &'a Args,
+    session: &'a Session,
+    ledger: &'a Ledger<'a>,
+    /// The corpus's file for each finding that was promoted.
+    promoted: BTreeMap<String, PathBuf>,
+    counts: BTreeMap<Status, usize>,
+}
+
+pub fn triage(args: &Args) -> Result<Verdict> {
+    let paths = files::walk(&args.paths, is_input)?;
+    ensure!(!paths.is_empty(), "there is nothing to triage");
+    let session = Session::start(&args.common)?;
+    let out = args.out.clone().unwrap_or_else(|| super::default_out("triage"));
+    let mut ledger = Ledger::new(&session, Some(Store::open(&out)?), Summary::new(&session, None));
+    ledger.reduces_every_failure = true;
+    let mut triage = Triage {
+        args,
+        session: &session,
+        ledger: &ledger,
+        promoted: promoted(&args.corpus)?,
+        counts: BTreeMap::new(),
+    };
+    let ran = triage.sort_all(&paths);
+    let counts = triage.counts;
+    let (summary, written) = ledger.close();
+    let totals: Vec<_> =
+        counts.iter().map(|(status, count)| format!("{count} {}", status.name())).collect();
+    session.say(format!(
+        "{}; the report is {}",
+        totals.join(", "),
+        out.join("index.html").display()
+    ));
+    ran.and(written)?;
+    ensure!(!summary.interrupted, "stopped before every input was sorted");
+    ensure!(counts.keys().any(|&status| status != Status::Unchecked), "no input could be checked");
+    Ok(Verdict::of(
+        [Status::New, Status::Duplicate, Status::Flaky]
+            .iter()
+            .any(|status| counts.contains_key(status)),
+    ))
+}
+
+fn promoted(corpus: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let mut promoted = BTreeMap::new();
+    for path in
+        if corpus.exists() { files::walk(&[corpus.to_owned()], files::is_esp)? } else { Vec::new() }
+    {
+        let text = String::from_utf8_lossy(&files::read(&path)?).into_owned();
+        promoted.extend(directive(&text, "finding").map(|id| (id.to_owned(), path.clone())));
+    }
+    Ok(promoted)
+}
+
+impl Triage<'_> {
+    fn say(&mut self, status: Status, path: &Path, note: impl std::fmt::Display) {
+        *self.counts.entry(status).or_default() += 1;
+        self.session.say(format!("{}: {}: {note}", status.name(), path.display()));
+    }
+
+    fn sort_all(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let mut cases = Vec::new();
+        for path in paths {
+            match read_input(path) {
+                Ok(file) => cases.push(file),
+                Err(error) => self.say(Status::Unchecked, path, format!("{error:#}")),
+            }
+        }
+        let failures = files::compare(self.session, &cases, Some(self.ledger))?;
+        let mut worker = self.session.worker();
+        for (file, failures) in
+            cases.iter().zip(failures).take_while(|_| !self.session.clock.is_interrupted())
+        {
+            match self.sort(&mut worker, file, failures) {
+                Err(error) if error.is::<Stopped>() => break,
+                sorted => sorted.map(|(status, note)| self.say(status, &file.path, note))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn sort(
+        &mut self,
+        worker: &mut Worker,
+        file: &CaseFile,
+        failures: Vec<LaneFailure>,
+    ) -> Result<(Status, String)> {
+        let in_lanes = failures.iter().filter(|failure| failure.lane != REFERENCE);
+        let Some(failure) =
+            in_lanes.clone().find(|failure| failure.is_confirmed).or(in_lanes.clone().next())
+        else {
+            return Ok(match (failures.first(), file.missing_lane(self.session)) {
+                (Some(of_vm), _) => {
+                    let details = of_vm.failed.failure.details(REFERENCE);
+                    (
+                        Status::Unchecked,
+                        format!(
+                            "the lanes agree, but it is undefined or its expectations are wrong\n{}",
+                            details.trim_end()
+                        ),
+                    )
+                }
+                (_, Some(lane)) => (Status::Unchecked, format!("it needs the lane {lane}")),
+                (None, None) => {
+                    let known = &self.session.setup.config.known;
+                    let id = directive(&file.text, "finding")
+                        .find(|&id| known.iter().any(|known| known.id == id));
+                    self.ledger.edit_summary(|summary| summary.fixed.extend(id.map(str::to_owned)));
+                    (Status::Fixed, "it fails in no lane".into())
+                }
+            });
+        };
+        let flaky = (Status::Flaky, format!("it fails in {} only some of the time", failure.lane));
+        if !failure.is_confirmed {
+            return Ok(flaky);
+        }
+        let program = || (file.case.program.clone(), file.path.display().to_string());
+        let Some(index) =
+            self.ledger
+                .sort(worker, &failure.lane, failure.failed.clone(), program, || Ok(None))?
+        else {
+            return Ok(flaky);
+        };
+        let finding = self.ledger.finding(index);
+        Ok(match (&finding.known, self.promoted.get(&finding.id)) {
+            (Some(reason), _) => (Status::Known, format!("{}: {reason}", finding.id)),
+            (_, Some(path)) => {
+                (Status::Duplicate, format!("of {}, which is {}", finding.id, path.display()))
+            }
+            _ if finding.count > 1 => (Status::Duplicate, format!("of {}", finding.id)),
+            _ if self.args.promote => (
+                Status::New,
+                format!(
+                    "{}; promoted to {}",
+                    finding.headline(),
+                    self.promote(&finding)?.display()
+                ),
+            ),
+            _ => (Status::New, finding.headline()),
+        })
+    }
+
+    fn promote(&mut self, finding: &Finding) -> Result<PathBuf> {
+        let folder = self.args.corpus.join("found");
+        std::fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+        let blame = finding.blame.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let path = folder.join(format!("{blame}-{}.esp", finding.id));
+        ensure!(!path.exists(), "{} is in the way", path.display());
+        write_atomically(&path, &finding.reduced)?;
+        self.promoted.insert(finding.id.clone(), path.clone());
+        Ok(path)
+    }
+}

@@ -1,0 +1,328 @@
+//! From a unit to a running process: which compiler, which linker, which runtime, which runner.
+
+use super::disassembly::disassemble;
+use crate::config::Language;
+use crate::lanes::tools::{self, Words};
+use crate::lanes::{Listing, Trouble};
+use crate::outcome::{Failure, Kind};
+use crate::process::{self, Finished};
+use crate::settings::Settings;
+use crate::worker::watch;
+use anyhow::Context;
+use esper::ir::{Arch, CodegenOptions, Features, OptLevel, Target, Unit, abi};
+use esper::runtime::Flavor;
+use esper::{Linker, link};
+use std::cell::OnceCell;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// For a batch. One unit alone takes a thousandth of this, so a loaded machine raises no alarm.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub enum Compiler {
+    Native(OptLevel),
+    /// Called like `cc`.
+    Outside(Language, Words),
+}
+
+pub enum Link {
+    Own,
+    System(Words),
+    /// Our linker makes a shared library of the first object, and this links the rest against it.
+    SharedLibrary(Words),
+}
+
+pub struct Toolchain {
+    pub target: Target,
+    pub compiler: Compiler,
+    /// Compiles a part of each unit's functions instead of `compiler`.
+    pub partner: Option<Compiler>,
+    pub link: Link,
+    pub runner: Words,
+    pub flavor: Flavor,
+    pub prefix: &'static str,
+    pub debug_info: bool,
+    pub draws_features: bool,
+    pub timeout: Option<Duration>,
+    pub linker: OnceCell<Linker>,
+    pub runtime_archive: OnceCell<PathBuf>,
+}
+
+fn refused(error: impl std::fmt::Display) -> Trouble {
+    Failure::of_compiler(Kind::CompileError, error).into()
+}
+
+/// Writes a file in the worker's scratch folder.
+fn scratch_file(name: &str, bytes: &[u8]) -> anyhow::Result<PathBuf> {
+    let path = watch::scratch().join(name);
+    // A new file, as some file systems write out one that is truncated and filled again.
+    let _ = std::fs::remove_file(&path);
+    let file = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&path);
+    file.and_then(|mut file| file.write_all(bytes))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}
+
+/// The features of `target` that programs can use here. An emulator has them all.
+fn usable_features(target: Target) -> Features {
+    #[cfg(target_arch = "x86_64")]
+    if target.arch() == Arch::X86_64 {
+        let detected = [
+            (Features::POPCNT, is_x86_feature_detected!("popcnt")),
+            (Features::LZCNT, is_x86_feature_detected!("lzcnt")),
+            (Features::BMI1, is_x86_feature_detected!("bmi1")),
+            (Features::BMI2, is_x86_feature_detected!("bmi2")),
+            (Features::SSE4_1, is_x86_feature_detected!("sse4.1")),
+        ];
+        return Features(
+            detected
+                .iter()
+                .filter(|(_, is_present)| *is_present)
+                .map(|(feature, _)| feature.0)
+                .sum(),
+        );
+    }
+    Features::all_of(target.arch())
+}
+
+impl Toolchain {
+    pub fn new(target: Target, compiler: Compiler, link: Link, runner: Words) -> Toolchain {
+        Toolchain {
+            target,
+            compiler,
+            partner: None,
+            link,
+            runner,
+            flavor: Flavor::default(),
+            prefix: abi::PREFIX,
+            debug_info: false,
+            draws_features: false,
+            timeout: None,
+            linker: OnceCell::new(),
+            runtime_archive: OnceCell::new(),
+        }
+    }
+
+    fn compilers(&self) -> impl Iterator<Item = &Compiler> {
+        std::iter::once(&self.compiler).chain(&self.partner)
+    }
+
+    /// The outside programs that it runs.
+    pub fn tools(&self) -> Vec<String> {
+        let compilers = self.compilers().filter_map(|compiler| match compiler {
+            Compiler::Outside(_, command) => Some(command),
+            Compiler::Native(_) => None,
+        });
+        let linker = match &self.link {
+            Link::System(command) | Link::SharedLibrary(command) => Some(command),
+            Link::Own => None,
+        };
+        let commands = compilers.chain(linker).chain([&self.runner]);
+        let mut programs: Vec<String> =
+            commands.filter_map(|command| command.first().cloned()).collect();
+        programs.dedup();
+        programs
+    }
+
+    /// Whether exceptions travel as a pending flag, not through the unwinder.
+    pub fn has_c(&self) -> bool {
+        self.compilers().any(|compiler| matches!(compiler, Compiler::Outside(Language::C, _)))
+    }
+
+    pub fn witness(&self) -> Option<&'static str> {
+        self.partner.is_none().then_some(match self.compiler {
+            Compiler::Native(_) => "native",
+            Compiler::Outside(Language::C, _) => "c",
+            Compiler::Outside(Language::Llvm, _) => "llvm",
+        })
+    }
+
+    pub fn lacks(&self, unit: &Unit, settings: &Settings) -> Option<&'static str> {
+        if self.has_c() && self.partner.is_some() && unit.uses_unwinding() {
+            Some("C cannot unwind into other code")
+        } else if !self.has_c() && unit.uses_unwinding() && !tools::has_unwinder(self.target) {
+            Some("the target's libgcc_s is not installed")
+        } else if !usable_features(self.target).contains(self.features(settings)) {
+            Some("this processor lacks the features")
+        } else {
+            None
+        }
+    }
+
+    fn takes_features(&self) -> bool {
+        Features::all_of(self.target.arch()) != Features::BASELINE && !self.has_c()
+    }
+
+    pub fn heeds(&self, settings: &Settings) -> bool {
+        (settings.features.is_some() && self.takes_features())
+            || (settings.split.is_some() && self.partner.is_some())
+    }
+
+    /// All features in every second era, and a subset in the others.
+    pub fn draw_features(&self, era: u64) -> Option<Features> {
+        let subset = if era.is_multiple_of(2) { u64::MAX } else { era >> 1 };
+        self.draws_features.then(|| Features(usable_features(self.target).0 & subset))
+    }
+
+    pub fn features(&self, settings: &Settings) -> Features {
+        settings
+            .features
+            .filter(|_| self.takes_features())
+            .or(self.draw_features(0))
+            .unwrap_or_default()
+    }
+
+    pub fn options(&self, features: Features) -> CodegenOptions {
+        let runtime_prefix = self.prefix.to_owned();
+        CodegenOptions {
+            features,
+            runtime_prefix,
+            debug_info: self.debug_info,
+            ..CodegenOptions::new(self.target)
+        }
+    }
+
+    fn source(
+        &self,
+        language: Language,
+        unit: &Unit,
+        features: Features,
+    ) -> Result<Listing, Trouble> {
+        let options = self.options(features);
+        let (file_name, text) = match language {
+            Language::C => ("unit.c", esper::emit::c(unit, &options)),
+            Language::Llvm => ("unit.ll", esper::emit::llvm(unit, &options)),
+        };
+        Ok(Listing { file_name: file_name.to_owned(), text: text.map_err(refused)? })
+    }
+
+    /// An object file.
+    pub fn compile(
+        &self,
+        compiler: &Compiler,
+        unit: &Unit,
+        features: Features,
+    ) -> Result<Vec<u8>, Trouble> {
+        match compiler {
+            &Compiler::Native(opt) => {
+                let options =
+                    CodegenOptions { opt, check_allocation: true, ..self.options(features) };
+                esper::native::compile(unit, &options).map_err(refused)
+            }
+            Compiler::Outside(language, command) => {
+                let source = self.source(*language, unit, features)?;
+                let input = scratch_file(&source.file_name, source.text.as_bytes())?;
+                let object =
+                    self.build(process::command(command).arg("-c").arg(input), "unit.o")?;
+                std::fs::read(object)
+                    .map_err(|_| refused(format!("{} wrote no object", command[0])))
+            }
+        }
+    }
+
+    /// Runs a compiler or a linker, which is to write the scratch file `output`.
+    fn build(&self, command: &mut std::process::Command, output: &str) -> Result<PathBuf, Trouble> {
+        let output = watch::scratch().join(output);
+        let _ = std::fs::remove_file(&output);
+        command.arg("-o").arg(&output).env("TMPDIR", watch::scratch()).env("LC_ALL", "C");
+        let finished = process::run(command, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        let message = finished.describe().replace(&format!("{}/", watch::scratch().display()), "");
+        let has_crashed = ["internal compiler error", "PLEASE submit a bug report"]
+            .iter()
+            .any(|sign| message.contains(sign));
+        let kind = match finished.code() {
+            Some(0) => return Ok(output),
+            _ if finished.status.is_none() => Kind::Hang,
+            // A shell reports the signal that killed its child as a status above 128.
+            Some(code) if code <= 128 && !has_crashed => Kind::CompileError,
+            _ => Kind::Crash,
+        };
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default().display();
+        Err(Failure::of_compiler(kind, format!("{program}: {message}")).into())
+    }
+
+    fn link_own(
+        &self,
+        objects: &[&[u8]],
+        kind: link::Kind,
+        name: &str,
+    ) -> Result<PathBuf, Trouble> {
+        let inputs: Vec<_> =
+            objects.iter().map(|bytes| link::Input { name: "unit.o", bytes }).collect();
+        let mut options = link::Options::new(self.target, kind);
+        options.libraries.extend(self.partner.as_ref().map(|_| "m".to_owned()));
+        let linker = self.linker.get_or_init(|| Linker::new(self.target, self.flavor, self.prefix));
+        Ok(scratch_file(name, &linker.link(&inputs, &options).map_err(refused)?.bytes)?)
+    }
+
+    fn link_system(
+        &self,
+        linker: &Words,
+        objects: &[&[u8]],
+        library: Option<PathBuf>,
+    ) -> Result<PathBuf, Trouble> {
+        let mut command = process::command(linker);
+        for (index, object) in objects.iter().enumerate() {
+            command.arg(scratch_file(&format!("part{index}.o"), object)?);
+        }
+        if self.runtime_archive.get().is_none() {
+            let archive =
+                esper::runtime::archive(self.target, self.flavor, self.prefix).map_err(refused)?;
+            let name = format!("lib{}rt-{}-{}.a", self.prefix, self.target, self.flavor);
+            let _ = self.runtime_archive.set(scratch_file(&name, &archive)?);
+        }
+        self.build(command.args(library).args(self.runtime_archive.get()).arg("-lm"), "program")
+    }
+
+    /// An executable, with the runtime.
+    pub fn link(&self, objects: &[&[u8]]) -> Result<PathBuf, Trouble> {
+        match &self.link {
+            Link::Own => self.link_own(objects, link::Kind::Executable, "program"),
+            Link::System(linker) => self.link_system(linker, objects, None),
+            Link::SharedLibrary(linker) => {
+                let library =
+                    self.link_own(&objects[..1], link::Kind::SharedLibrary, "libunit.so")?;
+                self.link_system(linker, &objects[1..], Some(library))
+            }
+        }
+    }
+
+    /// How many times slower than native code its programs may be.
+    pub fn slowdown(&self) -> u32 {
+        if self.runner.is_empty() { 1 } else { 10 }
+    }
+
+    /// Runs `program`, which is to end by itself if it uses more CPU time than `patience`.
+    pub fn execute(
+        &self,
+        program: &Path,
+        args: &[String],
+        patience: Duration,
+    ) -> anyhow::Result<Finished> {
+        let mut words = self.runner.clone();
+        words.push(program.to_string_lossy().into_owned());
+        let mut command = process::command(&words);
+        command
+            .args(args)
+            .env("ASAN_OPTIONS", "detect_leaks=0")
+            .env("LD_LIBRARY_PATH", watch::scratch());
+        command.envs(tools::library_root(self.target).map(|root| ("QEMU_LD_PREFIX", root)));
+        process::run(&mut command, self.timeout.unwrap_or(DEFAULT_TIMEOUT) + patience)
+    }
+
+    pub fn listing(&self, unit: &Unit, settings: &Settings) -> Option<Listing> {
+        let features = self.features(settings);
+        match self.compiler {
+            Compiler::Outside(language, _) => self.source(language, unit, features).ok(),
+            Compiler::Native(_) => {
+                let object = self.compile(&self.compiler, unit, features).ok()?;
+                Some(Listing {
+                    file_name: "unit.s".into(),
+                    text: disassemble(&object, self.target.arch())?,
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! One unit as a real program, built as a user would: its own names, a `$main`, the real runtime.
+
+use super::Toolchain;
+use super::driver::is_out_of_memory;
+use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
+use crate::outcome::{Ending, Outcome, Value};
+use crate::process::Finished;
+use crate::settings::Settings;
+use esper::ir::{
+    Builder, ConvertOp, Diagnostics, Edge, Linkage, Signature, Symbol, Target, Type, Unit, abi,
+};
+use esper_gen::{Program, Run};
+
+/// Each run is a process, so only this many of a unit's are made, evenly spread.
+const MOST_RUNS: usize = 8;
+
+/// What an added `$main` returns for its first run. It is not one that an uncaught code gives.
+const FIRST_STATUS: i32 = 200;
+
+pub struct WholeProgram(pub Toolchain);
+
+/// Adds a `$main` that makes the run with the index `argc - 1`, and prints its results last.
+fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
+    if let Some(main) = unit.decls.find("main") {
+        unit.decls.rename(main, &unit.decls.unused_name("main"))?;
+    }
+    let print = printer(unit)?;
+    let signature = Signature::new(&[Type::I32, Type::Ptr], &[Type::I32]);
+    let main = unit.decls.declare_function("main", Linkage::Export, signature)?;
+    let mut b = Builder::new(&unit.decls, main);
+    let blocks: Vec<_> = runs.iter().map(|_| b.new_block(&[])).collect();
+    let cases = (1..).zip(blocks.iter().map(|&block| Edge::from(block)));
+    b.switch(b.function().params()[0], blocks[0], cases);
+    for ((run, block), status) in runs.iter().zip(blocks).zip(FIRST_STATUS..) {
+        b.switch_to(block);
+        let types = &unit.decls.signature(run.entry).params;
+        let args: Vec<_> =
+            types.iter().zip(&run.args).map(|(&ty, &bits)| b.constant(ty, bits)).collect();
+        let results = b.call(&unit.decls, run.entry, &args);
+        // A line that no result can run into, whatever the program printed last.
+        let separator = b.int(Type::I64, 0);
+        b.call(&unit.decls, print, &[separator]);
+        for mut result in results {
+            let ty = b.function().ty(result);
+            if ty.is_float() {
+                result = b.convert(ConvertOp::Bitcast, ty.as_int(), result);
+            }
+            if ty.bits() < 64 {
+                result = b.convert(ConvertOp::Zext, Type::I64, result);
+            }
+            b.call(&unit.decls, print, &[result]);
+        }
+        let status = b.int(Type::I32, status.into());
+        b.ret(&[status]);
+    }
+    b.finish(unit)
+}
+
+fn printer(unit: &mut Unit) -> Result<Symbol, Diagnostics> {
+    match unit.decls.find(abi::PRINT_I64) {
+        Some(symbol) if unit.decls[symbol].linkage == Linkage::Extern => return Ok(symbol),
+        Some(private) => unit.decls.rename(private, &unit.decls.unused_name(abi::PRINT_I64))?,
+        None => {}
+    }
+    Ok(unit.decls.declare_function(
+        abi::PRINT_I64,
+        Linkage::Extern,
+        Signature::new(&[Type::I64], &[]),
+    )?)
+}
+
+/// Takes the lines that an added `$main` printed off the end of `output`.
+fn take_results(output: &mut Vec<u8>, types: &[Type]) -> Option<Ending> {
+    let mut lines = output.strip_suffix(b"\n")?.rsplitn(types.len() + 1, |&byte| byte == b'\n');
+    let words =
+        lines.by_ref().take(types.len()).map(|line| str::from_utf8(line).ok()?.parse::<i64>().ok());
+    let words: Vec<i64> = words.collect::<Option<_>>()?;
+    let length = lines.next()?.strip_suffix(b"0")?.len();
+    output.truncate(length);
+    Some(Ending::returned(types, words.into_iter().rev().map(|word| word as u64)))
+}
+
+/// `returned` reads the results from the output and the exit status.
+fn outcome(
+    finished: Finished,
+    expected: &Ending,
+    returned: impl FnOnce(&mut Vec<u8>, i32) -> Option<Ending>,
+) -> Option<Outcome> {
+    if is_out_of_memory(&finished) {
+        return None;
+    }
+    let stderr = String::from_utf8_lossy(&finished.stderr);
+    // An emulator says on standard error that its program died.
+    let stderr: Vec<&str> = stderr.lines().filter(|line| !line.starts_with("qemu:")).collect();
+    let mut output = finished.stdout.clone();
+    let ending = match (finished.code(), &stderr[..], expected) {
+        _ if finished.status.is_none() => Some(Ending::Hung),
+        (None, [], _) => matches!(finished.signal(), Some(libc::SIGILL | libc::SIGTRAP))
+            .then_some(Ending::Trapped),
+        (Some(status), [], _) => returned(&mut output, status),
+        (Some(status), [line], &Ending::Threw(code)) => {
+            let is_reported = *line == esper::runtime::uncaught_report(code).trim_end();
+            (is_reported && status == abi::uncaught_status(code)).then_some(Ending::Threw(code))
+        }
+        _ => None,
+    };
+    Some(Outcome::new(output, ending.unwrap_or_else(|| Ending::Crashed(finished.describe()))))
+}
+
+impl WholeProgram {
+    fn run_one(&self, subject: Subject) -> Result<Vec<Option<Outcome>>, Trouble> {
+        let (toolchain, Program { mut unit, runs }) = (&self.0, subject.program);
+        let mut outcomes = vec![None; runs.len()];
+        let is_own_main = |run: &Run| {
+            unit.decls[run.entry].name() == "main"
+                && *unit.decls.signature(run.entry) == Signature::new(&[], &[Type::I32])
+        };
+        let (own, others): (Vec<usize>, Vec<usize>) =
+            (0..runs.len()).partition(|&index| is_own_main(&runs[index]));
+        let build = |unit: &Unit| {
+            let object = toolchain.compile(
+                &toolchain.compiler,
+                unit,
+                toolchain.features(subject.settings),
+            )?;
+            toolchain.link(&[&object])
+        };
+
+        if let Some(&index) = own.first() {
+            let expected = &subject.expected[index].ending;
+            let finished = toolchain.execute(&build(&unit)?, &[], subject.patience)?;
+            outcomes[index] = outcome(finished, expected, |_, status| match expected {
+                // An exit status holds only the low byte.
+                Ending::Returned(values) if matches!(values[..], [Value::Bits(_, bits)] if bits as u8 == status as u8) => {
+                    Some(expected.clone())
+                }
+                _ => Some(Ending::returned(&[Type::I32], [status as u64])),
+            });
+        }
+        if others.is_empty() {
+            return Ok(outcomes);
+        }
+        let chosen: Vec<usize> =
+            others.iter().copied().step_by(others.len().div_ceil(MOST_RUNS)).collect();
+        add_main(&mut unit, &chosen.iter().map(|&index| &runs[index]).collect::<Vec<_>>())
+            .map_err(anyhow::Error::from)?;
+        let program = build(&unit)?;
+        for (position, index) in chosen.into_iter().enumerate() {
+            let finished =
+                toolchain.execute(&program, &vec![String::new(); position], subject.patience)?;
+            let types = &unit.decls.signature(runs[index].entry).results;
+            outcomes[index] =
+                outcome(finished, &subject.expected[index].ending, |output, status| {
+                    take_results(output, types).filter(|_| status == FIRST_STATUS + position as i32)
+                });
+            if outcomes[index].as_ref().is_some_and(|outcome| outcome.ending == Ending::Hung) {
+                break;
+            }
+        }
+        Ok(outcomes)
+    }
+}
+
+impl Engine for WholeProgram {
+    fn run(&self, batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
+        batch.into_iter().map(|subject| self.run_one(subject)).collect()
+    }
+
+    fn target(&self) -> Target {
+        self.0.target
+    }
+
+    fn lacks(&self, unit: &Unit, settings: &Settings) -> Option<&'static str> {
+        let mut externs =
+            unit.decls.symbols().values().filter(|decl| decl.linkage == Linkage::Extern);
+        if externs.any(|decl| ![abi::PRINT_I64, abi::WRITE].contains(&decl.name())) {
+            return Some("it has externs that nothing defines");
+        }
+        self.0.lacks(unit, settings)
+    }
+
+    fn listing(&self, unit: &Unit, settings: &Settings) -> Option<Listing> {
+        self.0.listing(unit, settings)
+    }
+}

@@ -1,0 +1,285 @@
+//! Turns one failure into a [`Finding`].
+
+use super::shrink::{SameFailure, check};
+use super::signature::Signature;
+use super::{Finding, LaneOutcome};
+use crate::case::case_text;
+use crate::lanes::table::REFERENCE;
+use crate::oracle::with_expectations;
+use crate::outcome::Evidence;
+use crate::session::Session;
+use crate::settings::Settings;
+use crate::worker::protocol::{Clue, Failed, Patience};
+use crate::worker::{Stopped, Worker};
+use anyhow::{Result, bail};
+use esper_gen::Program;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// How long confirming and blaming may go on after the clock has stopped, so that nothing is lost.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A unit that failed in a lane.
+#[derive(Clone)]
+pub struct Sighting {
+    pub program: Program,
+    pub lane: String,
+    pub failed: Failed,
+    pub origin: String,
+}
+
+pub struct Reduction {
+    pub sighting: Sighting,
+    pub is_complete: bool,
+    pub cpu_seconds: f64,
+}
+
+pub struct Investigator<'a, 'w> {
+    pub session: &'a Session,
+    pub worker: &'a mut Worker<'w>,
+}
+
+/// `None` if the clock cut it short.
+fn unless_stopped<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is::<Stopped>() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Investigator<'_, '_> {
+    fn with_grace<T>(&mut self, work: impl FnOnce(&mut Worker) -> T) -> T {
+        let before = self.worker.grace;
+        self.worker.grace = before.max(GRACE);
+        let result = work(self.worker);
+        self.worker.grace = before;
+        result
+    }
+
+    fn fails(
+        &mut self,
+        program: &Program,
+        lane: &str,
+        settings: &Settings,
+    ) -> Result<Option<Failed>> {
+        let report = self
+            .with_grace(|worker| check(worker, &[program], lane, settings, Patience::Long, true))?;
+        Ok(report.failures.into_iter().next())
+    }
+
+    /// Runs the unit alone. `None` if it does not fail then.
+    pub fn confirm(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
+        let Some(failed) =
+            self.fails(&sighting.program, &sighting.lane, &sighting.failed.settings)?
+        else {
+            return Ok(None);
+        };
+        // A full disk or a broken tool fails on any unit, and is no finding.
+        if sighting.lane != REFERENCE
+            && failed.failure.kind != crate::outcome::Kind::Mismatch
+            && let Some(why) = self.with_grace(|worker| worker.self_test(&sighting.lane))?
+        {
+            bail!("lane {} has stopped working: {why}", sighting.lane);
+        }
+        Ok(Some(Sighting { failed, ..sighting }))
+    }
+
+    /// Shrinks a confirmed sighting for as long as the clock allows.
+    pub fn reduce(
+        &mut self,
+        sighting: &Sighting,
+        on_improvement: &mut dyn FnMut(&Program),
+    ) -> Result<Reduction> {
+        let mut reduction =
+            Reduction { sighting: sighting.clone(), is_complete: false, cpu_seconds: 0.0 };
+        // The reducer keeps to units that the VM accepts.
+        let Some(lane) = self.session.lane(&sighting.lane) else { return Ok(reduction) };
+        let start = crate::process::thread_cpu_time();
+        let mut test = SameFailure {
+            worker: self.worker,
+            clock: &self.session.clock,
+            lane: &lane.name,
+            failed: &sighting.failed,
+            is_slow: !lane.tools.is_empty(),
+            on_improvement,
+            cpu_seconds: 0.0,
+            error: None,
+        };
+        let mut program = sighting.program.clone();
+        if let Some(run) = sighting.failed.failure.run() {
+            let alone =
+                Program { runs: vec![program.runs[run].clone()], unit: program.unit.clone() };
+            if esper_reduce::Test::first_failing(&mut test, std::slice::from_ref(&alone)).is_some()
+            {
+                program = alone;
+            }
+        }
+        let program = esper_reduce::reduce(program, &mut test);
+        reduction.cpu_seconds =
+            test.cpu_seconds + (crate::process::thread_cpu_time() - start).as_secs_f64();
+        unless_stopped(test.error.map_or(Ok(()), Err))?;
+        reduction.is_complete = !self.session.clock.is_up();
+
+        // The simplest settings with which the result still fails, now with full patience.
+        for settings in simpler_settings(&sighting.failed) {
+            let failed = unless_stopped(self.fails(&program, &lane.name, &settings))?.flatten();
+            if let Some(failed) =
+                failed.filter(|failed| failed.failure.gist() == sighting.failed.failure.gist())
+            {
+                reduction.sighting = Sighting { program, failed, ..reduction.sighting };
+                return Ok(reduction);
+            }
+        }
+        Ok(Reduction { is_complete: false, ..reduction })
+    }
+
+    /// Reduces and blames a confirmed sighting.
+    pub fn investigate(&mut self, original: &Sighting) -> Result<Finding> {
+        let Reduction { sighting, is_complete, cpu_seconds } =
+            self.reduce(original, &mut |_| {})?;
+        let Sighting { program, lane, failed: Failed { settings, failure, clue, .. }, origin } =
+            &sighting;
+        let verdicts = self.ask_every_lane(&sighting)?;
+        let anatomy = match lane.as_str() {
+            REFERENCE => None,
+            _ => unless_stopped(self.with_grace(|worker| {
+                worker.load(crate::worker::protocol::Batch::Written(vec![case_text(
+                    program,
+                    settings,
+                    |_| None,
+                )]))?;
+                worker.dissect(lane, settings)
+            }))?,
+        };
+
+        let majority = self.majority_against_vm(&sighting, &verdicts);
+        let wrong = verdicts.iter().filter(|verdict| verdict.1.is_some());
+        let mut lanes: Vec<String> = wrong.map(|verdict| verdict.0.clone()).collect();
+        if majority.is_some() || lanes.is_empty() {
+            lanes = vec![REFERENCE.to_owned()];
+        }
+        let backend = self.session.lane(&lanes[0]).map_or(REFERENCE, |lane| &lane.backend);
+        // Reduction can change how a bug shows, so that printing its values hides it.
+        let clue = if *clue == Clue::None { &original.failed.clue } else { clue };
+        let signature = Signature::new(backend, clue, &program.unit, is_complete);
+
+        let header = format!(
+            "; finding: {}\n; blame: {}\n; lane: {lane}\n",
+            signature.id(),
+            signature.text()
+        );
+        let reduced = match (&majority, failure.run()) {
+            (Some(outcome), Some(run)) => {
+                case_text(program, settings, |index| (index == run).then(|| outcome.clone()))
+            }
+            _ => with_expectations(program, settings),
+        };
+        Ok(Finding {
+            format: 1,
+            id: signature.id(),
+            signature: signature.text(),
+            kind: failure.kind,
+            blame: signature.blame.clone(),
+            rule: signature.rule.clone(),
+            count: 0,
+            known: None,
+            origin: origin.clone(),
+            lane: lane.clone(),
+            failure: failure.clone(),
+            diff: failure.details(lane),
+            outcomes: outcomes(&sighting, verdicts, &lanes),
+            lanes,
+            original_instructions: original.program.unit.instruction_count(),
+            reduced_instructions: program.unit.instruction_count(),
+            reduce_cpu_seconds: cpu_seconds,
+            reduced: format!("{header}{reduced}"),
+            anatomy: anatomy.unwrap_or_default(),
+            folder: String::new(),
+            command: String::new(),
+            tools: self.session.versions().clone(),
+            found_after: self.session.clock.elapsed().as_secs_f64(),
+            original: format!(
+                "; lane: {lane}\n{}",
+                with_expectations(&original.program, &original.failed.settings)
+            ),
+            signature_parts: signature,
+        })
+    }
+
+    /// Each lane that could compare the unit, and how it failed if it did.
+    fn ask_every_lane(&mut self, sighting: &Sighting) -> Result<Vec<Verdict>> {
+        let mut verdicts = Vec::new();
+        for lane in &self.session.lanes {
+            if lane.name == sighting.lane {
+                verdicts.push((lane.name.clone(), Some(sighting.failed.clone())));
+                continue;
+            }
+            let (programs, settings) = ([&sighting.program], &sighting.failed.settings);
+            let report = self.with_grace(|worker| {
+                check(worker, &programs, &lane.name, settings, Patience::Normal, false)
+            });
+            if let Some(report) = unless_stopped(report)?.filter(|report| report.tally.units > 0) {
+                verdicts.push((lane.name.clone(), report.failures.into_iter().next()));
+            }
+        }
+        Ok(verdicts)
+    }
+
+    /// What the lanes show, if two that share no code generator agree on it and none sides with the VM.
+    fn majority_against_vm(&self, sighting: &Sighting, verdicts: &[Verdict]) -> Option<String> {
+        let shown = |failed: &Failed| match &failed.failure.evidence {
+            Evidence::Run { index, actual, .. }
+                if failed.failure.kind == crate::outcome::Kind::Mismatch =>
+            {
+                Some((*index, actual.clone()))
+            }
+            _ => None,
+        };
+        let claim = shown(&sighting.failed)
+            .filter(|_| !matches!(sighting.failed.clue, Clue::Pass { .. }))?;
+        let mut witnesses = BTreeSet::new();
+        for (lane, failed) in verdicts {
+            if let Some(witness) = self.session.lane(lane)?.witness {
+                (shown(failed.as_ref()?)? == claim).then(|| witnesses.insert(witness))?;
+            }
+        }
+        (witnesses.len() >= 2).then_some(claim.1)
+    }
+}
+
+type Verdict = (String, Option<Failed>);
+
+fn outcomes(
+    sighting: &Sighting,
+    verdicts: Vec<Verdict>,
+    wrong_lanes: &[String],
+) -> Vec<LaneOutcome> {
+    let shown = |failed: &Failed| match &failed.failure.evidence {
+        Evidence::Run { actual, .. } => actual.clone(),
+        Evidence::Compiler(message) => format!("{}: {message}", failed.failure.kind),
+    };
+    let of_vm = match &sighting.failed.failure.evidence {
+        _ if sighting.lane == REFERENCE => shown(&sighting.failed),
+        Evidence::Run { expected, .. } => expected.clone(),
+        Evidence::Compiler(_) => "runs".to_owned(),
+    };
+    let verdicts = std::iter::once((REFERENCE.to_owned(), None)).chain(verdicts);
+    let outcome = |(lane, failed): Verdict| LaneOutcome {
+        is_wrong: wrong_lanes.contains(&lane),
+        outcome: failed.as_ref().map_or_else(|| of_vm.clone(), shown),
+        lane,
+    };
+    verdicts.map(outcome).collect()
+}
+
+/// From the simplest to the sighting's own.
+fn simpler_settings(failed: &Failed) -> Vec<Settings> {
+    let own = &failed.settings;
+    let mut candidates = vec![Settings::default(), Settings { passes: None, ..own.clone() }];
+    if let Clue::Pass { pass, .. } = &failed.clue {
+        candidates.push(Settings { passes: Some(vec![pass.clone()]), ..own.clone() });
+    }
+    candidates.push(own.clone());
+    candidates.dedup();
+    candidates
+}

@@ -1,0 +1,117 @@
+//! Joins the reducer to a lane.
+
+use super::signature::operations;
+use crate::case::case_text;
+use crate::clock::Clock;
+use crate::settings::Settings;
+use crate::worker::Worker;
+use crate::worker::protocol::{Batch, Choice, Clue, Failed, Order, Patience, Report};
+use anyhow::Result;
+use esper_gen::Program;
+
+/// Runs `programs` in one lane with exactly these settings.
+pub fn check(
+    worker: &mut Worker,
+    programs: &[&Program],
+    lane: &str,
+    settings: &Settings,
+    patience: Patience,
+    explain: bool,
+) -> Result<Report> {
+    let texts = programs.iter().map(|program| case_text(program, &Settings::default(), |_| None));
+    let reference = worker.load(Batch::Written(texts.collect()))?;
+    if lane == crate::lanes::table::REFERENCE {
+        return Ok(reference);
+    }
+    let order = Order {
+        lane: lane.to_owned(),
+        choice: Choice::Exactly(settings.clone()),
+        patience,
+        explain,
+    };
+    let mut report = worker.run(&order)?;
+    report.tally.cpu_seconds += reference.tally.cpu_seconds;
+    Ok(report)
+}
+
+/// Accepts the candidates that fail as `failed` did.
+pub struct SameFailure<'a, 'w> {
+    pub worker: &'a mut Worker<'w>,
+    pub clock: &'a Clock,
+    pub lane: &'a str,
+    pub failed: &'a Failed,
+    /// Whether the lane starts outside compilers, which makes large batches pay.
+    pub is_slow: bool,
+    pub on_improvement: &'a mut dyn FnMut(&Program),
+    /// What workers have spent.
+    pub cpu_seconds: f64,
+    pub error: Option<anyhow::Error>,
+}
+
+impl SameFailure<'_, '_> {
+    pub fn is_same(&self, other: &Failed) -> bool {
+        let is_pass = matches!(self.failed.clue, Clue::Pass { .. });
+        other.failure.gist() == self.failed.failure.gist()
+            && (!is_pass || other.clue == self.failed.clue)
+    }
+
+    /// Without the blamed operation, a candidate could only fail for another bug.
+    fn may_fail(&self, candidate: &Program) -> bool {
+        match &self.failed.clue {
+            Clue::Operation(name) if operations_survive(&self.failed.settings, self.lane) => {
+                operations(&candidate.unit).contains(name.as_str())
+            }
+            _ => true,
+        }
+    }
+}
+
+/// Whether the operations that a lane compiles are those that the unit is written with.
+fn operations_survive(settings: &Settings, lane: &str) -> bool {
+    !crate::lanes::table::runs_passes(lane) || settings.passes.as_ref().is_some_and(Vec::is_empty)
+}
+
+impl esper_reduce::Test for SameFailure<'_, '_> {
+    fn batch_size(&self) -> usize {
+        match self.failed.failure.kind {
+            // Every candidate that still hangs has to be waited for.
+            crate::outcome::Kind::Hang => 1,
+            _ if self.failed.failure.run().is_none() => 1,
+            _ if self.is_slow => 64,
+            _ => 4,
+        }
+    }
+
+    fn first_failing(&mut self, candidates: &[Program]) -> Option<usize> {
+        let (indices, programs): (Vec<usize>, Vec<&Program>) =
+            candidates.iter().enumerate().filter(|(_, candidate)| self.may_fail(candidate)).unzip();
+        if programs.is_empty() {
+            return None;
+        }
+        let explain = matches!(self.failed.clue, Clue::Pass { .. });
+        let report = check(
+            self.worker,
+            &programs,
+            self.lane,
+            &self.failed.settings,
+            Patience::Short,
+            explain,
+        );
+        let report = report.map_err(|error| self.error = Some(error)).ok()?;
+        self.cpu_seconds += report.tally.cpu_seconds;
+        report
+            .failures
+            .iter()
+            .filter(|failed| self.is_same(failed))
+            .map(|failed| indices[failed.member])
+            .min()
+    }
+
+    fn improved(&mut self, best: &Program) {
+        (self.on_improvement)(best);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.error.is_some() || self.clock.is_up()
+    }
+}

@@ -1,0 +1,185 @@
+//! Every lane. A finding is named after the first lane here that shows it, so simple ones go first.
+
+use super::Passes::{self, Checked, Standard};
+use super::interpreted::Interpreted;
+use super::tools::{self, Words, words};
+use super::{Engine, Lane, Missing};
+use crate::compiled::{Batched, Compiler, Link, Toolchain, WholeProgram};
+use crate::config::{Config, LaneConfig, Language};
+use anyhow::{Result, bail};
+use esper::ir::OptLevel::{O0, O2};
+use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64};
+use esper::ir::{OptLevel, unknown_name};
+use esper::runtime::Flavor;
+
+const HOST: Target = Target::HOST;
+const PLAIN: Passes = Passes::None;
+
+/// An engine and the programs that it runs.
+type Built = Result<(Box<dyn Engine>, Vec<String>), Missing>;
+
+struct Row(&'static str, &'static str, u64, Passes, &'static str, fn() -> Built);
+
+/// Name, back end, one batch in how many, passes, description, engine.
+#[rustfmt::skip]
+const BUILT_IN: &[Row] = &[
+    Row("vm-opt", "vm", 1, Checked, "verify and run after every pass, in standard and random orders", || own(Interpreted::AsItIs)),
+    Row("text", "text", 16, PLAIN, "print, parse and run", || own(Interpreted::Text)),
+    Row("archive", "archive", 16, PLAIN, "serialize, deserialize and run", || own(Interpreted::Archive)),
+    Row("merge", "merge", 16, PLAIN, "split into several units, merge and run", || own(Interpreted::Merge)),
+
+    Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
+    Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),
+    Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || batched(Toolchain { draws_features: true, debug_info: true, ..native(X64, O2)? })),
+    Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
+    Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
+
+    Row("c", "c", 64, PLAIN, "C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
+    Row("c-opt", "c", 256, PLAIN, "C at -O2", || batched(outside(HOST, c(HOST, &["-O2"])?)?)),
+    Row("c-after-opt", "c", 128, Standard, "esper's -O2, then C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
+    Row("c-sanitize", "c", 512, PLAIN, "C under the address and undefined-behaviour sanitizers", sanitized),
+    Row("llvm", "llvm", 32, PLAIN, "LLVM at -O0", || batched(outside(HOST, llvm(HOST, "-O0")?)?)),
+    Row("llvm-opt", "llvm", 256, PLAIN, "LLVM at -O2", || batched(outside(HOST, llvm(HOST, "-O2")?)?)),
+    Row("llvm-after-opt", "llvm", 64, Standard, "esper's -O2, then LLVM at -O0 with CPU features and -g", || batched(Toolchain { draws_features: true, debug_info: true, ..outside(HOST, llvm(HOST, "-O0")?)? })),
+
+    Row("rt-libc", "runtime", 32, PLAIN, "the runtime flavour libc", || flavored(Flavor::Libc)),
+    Row("rt-freestanding", "runtime", 32, PLAIN, "the runtime flavour freestanding", || flavored(Flavor::Freestanding)),
+    Row("rt-none", "runtime", 32, PLAIN, "the runtime flavour none, with a symbol prefix", || batched(Toolchain { flavor: Flavor::None, prefix: "lane_", ..native(HOST, O0)? })),
+    Row("system-link", "link", 32, PLAIN, "esper's objects through the system's linker", || batched(Toolchain { link: Link::System(tools::gcc(HOST)?), ..native(HOST, O0)? })),
+    Row("shared", "link", 32, PLAIN, "esper's shared libraries, loaded by the system", || shared(HOST)),
+    Row("arm64-shared", "link", 128, PLAIN, "the same on arm64", || shared(ARM64)),
+
+    Row("mixed-c", "mixed", 256, PLAIN, "functions split between esper and gcc -O1", || mixed(X64, c(X64, &["-O1"])?)),
+    Row("mixed-llvm", "mixed", 256, Standard, "functions split between esper and LLVM -O1", || mixed(X64, llvm(X64, "-O1")?)),
+    Row("arm64-mixed-c", "arm64-mixed", 256, PLAIN, "esper and gcc -O2 on arm64", || mixed(ARM64, c(ARM64, &["-O2"])?)),
+    Row("arm64-mixed-llvm", "arm64-mixed", 256, Standard, "esper and LLVM -O1 on arm64", || mixed(ARM64, llvm(ARM64, "-O1")?)),
+
+    Row("exe", "exe", 128, Standard, "a real $main alone: standard output, standard error, exit status", || whole(Toolchain { debug_info: true, ..native(HOST, O2)? })),
+    Row("exe-c", "exe", 1024, PLAIN, "the same through C", || whole(outside(HOST, c(HOST, &["-O0"])?)?)),
+    Row("exe-llvm", "exe", 1024, PLAIN, "the same through LLVM", || whole(outside(HOST, llvm(HOST, "-O0")?)?)),
+    Row("arm64-exe", "exe", 1024, PLAIN, "the same on arm64", || whole(native(ARM64, O0)?)),
+];
+
+fn own(engine: impl Engine + 'static) -> Built {
+    Ok((Box::new(engine), Vec::new()))
+}
+
+fn batched(toolchain: Toolchain) -> Built {
+    let tools = toolchain.tools();
+    Ok((Box::new(Batched::new(toolchain)), tools))
+}
+
+fn whole(toolchain: Toolchain) -> Built {
+    let tools = toolchain.tools();
+    Ok((Box::new(WholeProgram(toolchain)), tools))
+}
+
+fn native(target: Target, opt: OptLevel) -> Result<Toolchain, Missing> {
+    Ok(Toolchain::new(target, Compiler::Native(opt), Link::Own, tools::runner(target)?))
+}
+
+fn outside(target: Target, compiler: Compiler) -> Result<Toolchain, Missing> {
+    Ok(Toolchain::new(target, compiler, Link::System(tools::gcc(target)?), tools::runner(target)?))
+}
+
+fn c(target: Target, flags: &[&str]) -> Result<Compiler, Missing> {
+    Ok(Compiler::Outside(Language::C, words(&tools::gcc(target)?, flags)))
+}
+
+fn llvm(target: Target, level: &str) -> Result<Compiler, Missing> {
+    Ok(Compiler::Outside(Language::Llvm, words(&tools::clang(target)?, &[level])))
+}
+
+fn sanitized() -> Built {
+    let flags = ["-fsanitize=undefined,address", "-fno-sanitize-recover=all"];
+    let link = Link::System(words(&tools::gcc(HOST)?, &flags));
+    batched(Toolchain { link, flavor: Flavor::Libc, ..outside(HOST, c(HOST, &flags)?)? })
+}
+
+fn flavored(flavor: Flavor) -> Built {
+    batched(Toolchain { flavor, ..native(HOST, O0)? })
+}
+
+fn shared(target: Target) -> Built {
+    batched(Toolchain { link: Link::SharedLibrary(tools::gcc(target)?), ..native(target, O0)? })
+}
+
+/// Our linker joins the two sides, so it meets the objects of other compilers too.
+fn mixed(target: Target, partner: Compiler) -> Built {
+    tools::gcc(target)?;
+    batched(Toolchain { partner: Some(partner), ..native(target, O2)? })
+}
+
+fn configured(config: &LaneConfig) -> Built {
+    let installed = |command: &Words| match command.first() {
+        Some(program) if !tools::exists(program) => Err(Missing {
+            what: program.clone(),
+            remedy: "install it, or correct the configuration".into(),
+        }),
+        _ => Ok(command.clone()),
+    };
+    let target = config.target().expect("checked on loading");
+    let compiler = Compiler::Outside(config.emit, installed(&config.command)?);
+    let link = config.link.as_ref().map_or_else(|| tools::gcc(target), installed)?;
+    let runner = config.runner.as_ref().map_or_else(|| tools::runner(target), installed)?;
+    let mut toolchain = Toolchain::new(target, compiler, Link::System(link), runner);
+    toolchain.timeout = config.timeout().expect("checked on loading");
+    batched(toolchain)
+}
+
+fn lane(
+    name: &str,
+    backend: &str,
+    every: u64,
+    passes: Passes,
+    about: String,
+    built: Built,
+) -> Lane {
+    let (engine, tools) = match built {
+        Ok((engine, tools)) => (Ok(engine), tools),
+        Err(missing) => (Err(missing), Vec::new()),
+    };
+    Lane { name: name.to_owned(), about, backend: backend.to_owned(), every, passes, tools, engine }
+}
+
+/// The reference, which is always on and is no [`Lane`].
+pub const REFERENCE: &str = "vm";
+
+/// The lanes called `names`, or else all, in the table's order. A configured lane takes the place
+/// of a built-in one with its name.
+pub fn lanes(config: &Config, names: Option<&[String]>) -> Result<Vec<Lane>> {
+    let built_in = BUILT_IN.iter().filter(|row| !config.lanes.contains_key(row.0));
+    let known = built_in
+        .clone()
+        .map(|row| row.0)
+        .chain(config.lanes.keys().map(String::as_str))
+        .chain([REFERENCE]);
+    if let Some(name) =
+        names.into_iter().flatten().find(|name| !known.clone().any(|known| known == *name))
+    {
+        bail!(unknown_name("lane", name, known));
+    }
+    let is_wanted =
+        |name: &str| names.is_none_or(|names| names.iter().any(|wanted| wanted == name));
+    let built_in = built_in.filter(|row| is_wanted(row.0)).map(
+        |&Row(name, backend, every, passes, about, build)| {
+            lane(name, backend, every, passes, about.to_owned(), build())
+        },
+    );
+    let configured =
+        config.lanes.iter().filter(|(name, _)| is_wanted(name)).map(|(name, config)| {
+            let every = config.every.map_or(64, u64::from);
+            lane(name, name, every, PLAIN, config.command.join(" "), configured(config))
+        });
+    Ok(built_in.chain(configured).collect())
+}
+
+/// What a fault can be planted in, besides a pass.
+pub fn backends(config: &Config) -> Vec<&str> {
+    BUILT_IN.iter().map(|row| row.1).chain(config.lanes.keys().map(String::as_str)).collect()
+}
+
+/// Whether the lane called `name` runs esper's passes.
+pub fn runs_passes(name: &str) -> bool {
+    BUILT_IN.iter().any(|row| row.0 == name && row.3 != PLAIN)
+}

@@ -1,0 +1,240 @@
+//! What a run shows, and how a lane can fail.
+
+use esper::ir::{Code, Type, eval, text::Literal};
+use esper::vm;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Bits(Type, u64),
+    /// A NaN whose sign and payload are unspecified.
+    AnyNan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Returned(Vec<Value>),
+    Trapped,
+    Threw(i32),
+    /// The checked VM stopped with this code.
+    Failed(Code),
+    /// Any other death, with what is known of it.
+    Crashed(String),
+    Hung,
+}
+
+/// The printed bytes and the ending of one run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub output: Vec<u8>,
+    pub ending: Ending,
+    /// Allocations and frees, where they are counted.
+    pub heap_counts: Option<(u64, u64)>,
+}
+
+impl Value {
+    fn admits(self, actual: Value) -> bool {
+        match (self, actual) {
+            (Value::AnyNan, Value::Bits(ty, bits)) => eval::is_nan(ty, bits),
+            _ => self == actual,
+        }
+    }
+}
+
+impl Ending {
+    /// Results from the low bits of `words`.
+    pub fn returned(types: &[Type], words: impl IntoIterator<Item = u64>) -> Ending {
+        let values = types.iter().zip(words).map(|(&ty, bits)| Value::Bits(ty, bits & ty.mask()));
+        Ending::Returned(values.collect())
+    }
+
+    /// Whether `actual` is right where this was expected.
+    pub fn admits(&self, actual: &Ending) -> bool {
+        match (self, actual) {
+            (Ending::Returned(expected), Ending::Returned(actual)) => {
+                expected.len() == actual.len()
+                    && expected
+                        .iter()
+                        .zip(actual)
+                        .all(|(expected, &actual)| expected.admits(actual))
+            }
+            _ => self == actual,
+        }
+    }
+}
+
+impl Outcome {
+    pub fn new(output: Vec<u8>, ending: Ending) -> Outcome {
+        Outcome { output, ending, heap_counts: None }
+    }
+
+    pub fn of_vm(outcome: vm::Outcome, results: &[Type]) -> Outcome {
+        let value = |(&ty, observed)| match observed {
+            vm::Observed::Bits(bits) => Value::Bits(ty, bits),
+            vm::Observed::AnyNan => Value::AnyNan,
+        };
+        let ending = match outcome.ending {
+            vm::Ending::Returned(values) => {
+                Ending::Returned(results.iter().zip(values).map(value).collect())
+            }
+            vm::Ending::Trapped => Ending::Trapped,
+            vm::Ending::Threw { code, .. } => Ending::Threw(code),
+            vm::Ending::Failed(diagnostic) => Ending::Failed(diagnostic.code),
+        };
+        let heap_counts = Some((outcome.allocations, outcome.frees));
+        Outcome { output: outcome.output, ending, heap_counts }
+    }
+
+    /// Whether `actual` is right where this was expected.
+    pub fn admits(&self, actual: &Outcome) -> bool {
+        self.output == actual.output
+            && self.ending.admits(&actual.ending)
+            && self.heap_counts.zip(actual.heap_counts).is_none_or(|(a, b)| a == b)
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Value::AnyNan => f.write_str("nan"),
+            // In an expectation, `nan` would stand for any.
+            Value::Bits(ty, bits) if eval::is_nan(ty, bits) => write!(f, "#{bits:x}"),
+            Value::Bits(ty, bits) => Literal(ty, bits).fmt(f),
+        }
+    }
+}
+
+/// As it follows the call in a `; run:` line.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Ending::Returned(values) if values.is_empty() => f.write_str("returns"),
+            Ending::Returned(values) => {
+                let values: Vec<String> = values.iter().map(Value::to_string).collect();
+                write!(f, "== {}", values.join(", "))
+            }
+            Ending::Trapped => f.write_str("traps"),
+            Ending::Threw(code) => write!(f, "throws {code}"),
+            Ending::Failed(code) => write!(f, "fails {code}"),
+            Ending::Crashed(how) => write!(f, "crashes: {how}"),
+            Ending::Hung => f.write_str("hangs"),
+        }
+    }
+}
+
+/// As it follows the call in a `; run:` line, with the `; out:` lines below. Output that lines of
+/// text would not hold exactly is given in hex.
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.ending)?;
+        let is_plain = |line: &str| line == line.trim() && !line.contains(char::is_control);
+        let text = str::from_utf8(&self.output).ok().filter(|text| text.ends_with('\n'));
+        match text
+            .map(|text| text.split_terminator('\n'))
+            .filter(|lines| lines.clone().all(is_plain))
+        {
+            Some(mut lines) => lines.try_for_each(|line| write!(f, "\n; out: {line}")),
+            None => self.output.chunks(40).try_for_each(|chunk| {
+                f.write_str("\n; out-hex: ")?;
+                chunk.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Mismatch,
+    Crash,
+    Hang,
+    /// A pass left a unit that does not verify.
+    InvalidIr,
+    /// A back end, a compiler or a linker refused a valid unit.
+    CompileError,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How one lane failed on one unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: Kind,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    /// The unit was compiled, and the run at `index` went wrong. Outcomes are in text form.
+    Run { index: usize, expected: String, actual: String },
+    /// Compiling it went wrong, with this message.
+    Compiler(String),
+}
+
+/// More printed bytes than this add nothing to a report.
+const SHOWN_OUTPUT: usize = 64 << 10;
+
+impl Failure {
+    pub fn of_run(index: usize, expected: &Outcome, actual: &Outcome) -> Failure {
+        let kind = match actual.ending {
+            Ending::Crashed(_) => Kind::Crash,
+            Ending::Hung => Kind::Hang,
+            _ => Kind::Mismatch,
+        };
+        let shown = |outcome: &Outcome| {
+            let length = outcome.output.len().min(expected.output.len() + SHOWN_OUTPUT);
+            let text = Outcome::new(outcome.output[..length].to_vec(), outcome.ending.clone());
+            match outcome.heap_counts.filter(|_| expected.heap_counts != actual.heap_counts) {
+                Some((allocations, frees)) if actual.heap_counts.is_some() => {
+                    format!("{text}\n; {allocations} allocations, {frees} frees")
+                }
+                _ => text.to_string(),
+            }
+        };
+        let evidence = Evidence::Run { index, expected: shown(expected), actual: shown(actual) };
+        Failure { kind, evidence }
+    }
+
+    pub fn of_compiler(kind: Kind, message: impl fmt::Display) -> Failure {
+        Failure { kind, evidence: Evidence::Compiler(message.to_string()) }
+    }
+
+    pub fn run(&self) -> Option<usize> {
+        match self.evidence {
+            Evidence::Run { index, .. } => Some(index),
+            Evidence::Compiler(_) => None,
+        }
+    }
+
+    /// What went wrong without the details that vary from unit to unit.
+    pub fn gist(&self) -> String {
+        let Evidence::Compiler(message) = &self.evidence else { return self.kind.to_string() };
+        let mut lines = message.lines();
+        let line = lines.clone().find(|line| line.contains("error")).or(lines.next()).unwrap_or("");
+        let line = line.split_once("error: ").map_or(line, |(_, rest)| rest);
+        // Quoted names, paths and numbers are such details.
+        let unquoted = line.split(['\'', '`', '"', '‘', '’']).step_by(2).collect::<String>();
+        let is_stable =
+            |word: &&str| !word.contains(|c: char| c.is_ascii_digit() || "/$%".contains(c));
+        let words: Vec<&str> = unquoted.split_whitespace().filter(is_stable).take(12).collect();
+        format!("{}: {}", self.kind, words.join(" "))
+    }
+
+    /// A unified diff of the outcomes, or the compiler's message.
+    pub fn details(&self, lane: &str) -> String {
+        match &self.evidence {
+            Evidence::Compiler(message) => format!("{}\n", message.trim_end()),
+            Evidence::Run { expected, actual, .. } => {
+                let (expected, actual) = (format!("{expected}\n"), format!("{actual}\n"));
+                let diff = similar::TextDiff::from_lines(&expected, &actual);
+                diff.unified_diff().header("expected", lane).to_string()
+            }
+        }
+    }
+}

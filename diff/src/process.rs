@@ -1,0 +1,156 @@
+//! Runs outside programs, so that none can hang or flood the harness, or outlive it.
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+/// The most that one process may print before it is stopped.
+pub const OUTPUT_LIMIT: u64 = 128 << 20;
+
+/// How often a wait looks up to check its limits.
+pub const TICK: Duration = Duration::from_millis(50);
+
+/// The process group that [`run`] is waiting for.
+static RUNNING: Mutex<Option<Pid>> = Mutex::new(None);
+
+pub struct Finished {
+    /// `None` if it was stopped for taking too long or printing too much.
+    pub status: Option<ExitStatus>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Finished {
+    pub fn signal(&self) -> Option<i32> {
+        self.status?.signal()
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        self.status?.code()
+    }
+
+    /// How it ended, and the start of its standard error.
+    pub fn describe(&self) -> String {
+        let how = self.status.map_or("stopped at its limit of time or output".into(), describe);
+        let stderr = String::from_utf8_lossy(&self.stderr[..self.stderr.len().min(4000)]);
+        format!("{how}\n{stderr}").trim_end().to_owned()
+    }
+}
+
+pub fn describe(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!("killed by {}", signal_name(signal)),
+        None => status.to_string(),
+    }
+}
+
+pub fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+}
+
+/// A command from its words, which are never given to a shell.
+pub fn command(words: &[String]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+/// Runs `command` to its end, with no input, in a process group of its own.
+pub fn run(command: &mut Command, timeout: Duration) -> Result<Finished> {
+    run_until(command, timeout, || false)
+}
+
+/// [`run`], for a caller that may change its mind.
+pub fn run_until(
+    command: &mut Command,
+    timeout: Duration,
+    should_stop: impl Fn() -> bool,
+) -> Result<Finished> {
+    // Files in memory: unlike a pipe, they need no reader to wake for each write.
+    let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+    let (stdout, stderr) = (capture()?, capture()?);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+
+    let mut running = RUNNING.lock().expect("no holder panics");
+    let spawned = command.process_group(0).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let group = *running.insert(Pid::from_child(&child));
+    drop(running);
+
+    let (start, exit) = (Instant::now(), pidfd_open(group, PidfdFlags::empty())?);
+    let has_ended = loop {
+        if is_readable_within(&exit, TICK)? {
+            break true;
+        }
+        let printed = stdout.metadata()?.len() + stderr.metadata()?.len();
+        if start.elapsed() > timeout || printed > OUTPUT_LIMIT || should_stop() {
+            break false;
+        }
+    };
+    // This also ends whatever the program started and left behind.
+    let _ = kill_process_group(group, Signal::KILL);
+    *RUNNING.lock().expect("no holder panics") = None;
+    let status = child.wait()?;
+    Ok(Finished {
+        status: has_ended.then_some(status),
+        stdout: contents(&stdout)?,
+        stderr: contents(&stderr)?,
+    })
+}
+
+fn contents(file: &File) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; file.metadata()?.len().min(OUTPUT_LIMIT) as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(bytes)
+}
+
+pub fn is_readable_within(file: &impl AsFd, time: Duration) -> Result<bool> {
+    match poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&Timespec::try_from(time)?)) {
+        Err(rustix::io::Errno::INTR) => Ok(false),
+        ready => Ok(ready? > 0),
+    }
+}
+
+/// Kills the program that [`run`] is waiting for, cleans up, and exits before another can start.
+pub fn exit(status: i32, clean_up: impl FnOnce()) -> ! {
+    let running = RUNNING.lock().expect("no holder panics");
+    if let Some(group) = *running {
+        let _ = kill_process_group(group, Signal::KILL);
+        let _ = rustix::process::waitpid(Some(group), rustix::process::WaitOptions::empty());
+    }
+    clean_up();
+    std::process::exit(status)
+}
+
+/// The CPU time of this process alone.
+pub fn own_cpu_time() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    Duration::try_from(now).unwrap_or_default()
+}
+
+/// The CPU time of this process and of the children that it has waited for.
+pub fn cpu_time() -> Duration {
+    // SAFETY: `rusage` is plain integers, so zero is a valid one, and `getrusage` only writes to it.
+    let children = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    own_cpu_time() + duration(children.ru_utime) + duration(children.ru_stime)
+}
+
+/// The CPU time of the calling thread.
+pub fn thread_cpu_time() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
+        .unwrap_or_default()
+}

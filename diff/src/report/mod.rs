@@ -1,0 +1,11 @@
+//! What a campaign leaves for people and for programs to read.
+
+mod junit;
+mod pages;
+mod summary;
+mod terminal;
+
+pub use junit::junit;
+pub use pages::{bug_report, html, markdown};
+pub use summary::{FileResult, Summary};
+pub use terminal::{announcement, closing_table, table};

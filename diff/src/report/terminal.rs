@@ -1,0 +1,87 @@
+//! What the terminal shows.
+
+use super::Summary;
+use crate::findings::Finding;
+use crate::lanes::table::REFERENCE;
+use crate::session::Session;
+use indicatif::HumanCount;
+use std::path::Path;
+
+/// Aligns `rows`. The columns in `numeric` are set to the right.
+pub fn table(rows: &[Vec<String>], numeric: std::ops::Range<usize>) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate();
+        let cell = |(column, (cell, &width))| {
+            if numeric.contains(&column) {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            }
+        };
+        cells.map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn announcement(finding: &Finding, out: &Path) -> String {
+    let folder = out.join(&finding.folder);
+    if let Some(reason) = &finding.known {
+        return format!("known finding {}: {reason}", finding.headline());
+    }
+    let diff: Vec<String> = finding
+        .diff
+        .lines()
+        .take(12)
+        .map(|line| {
+            format!("  | {}", line.escape_debug()).replace("\\'", "'").replace("\\\"", "\"")
+        })
+        .collect();
+    format!(
+        "finding {}\n  {} instructions, reduced from {}, in {}\n{}\n  repeat: {}",
+        finding.headline(),
+        finding.reduced_instructions,
+        finding.original_instructions,
+        folder.display(),
+        diff.join("\n"),
+        finding.command
+    )
+}
+
+/// What each lane really ran, and the totals.
+pub fn closing_table(summary: &Summary, session: &Session) -> String {
+    let header = ["lane", "units", "runs", "instructions", "CPU s", "per CPU s", ""];
+    let mut rows = vec![header.map(str::to_owned).to_vec()];
+    for name in [REFERENCE].into_iter().chain(session.lanes.iter().map(|lane| lane.name.as_str())) {
+        let tally = &summary.lanes[name];
+        let rate = tally.executed_instructions as f64 / tally.cpu_seconds.max(1e-9);
+        let declined: Vec<_> =
+            tally.declined.iter().map(|(why, count)| format!("declined {count}: {why}")).collect();
+        let [units, runs, executed, rate] =
+            [tally.units, tally.runs, tally.executed_instructions, rate as u64]
+                .map(|count| HumanCount(count).to_string());
+        rows.push(vec![
+            name.to_owned(),
+            units,
+            runs,
+            executed,
+            format!("{:.1}", tally.cpu_seconds),
+            rate,
+            declined.join("; "),
+        ]);
+    }
+    let reference = &summary.lanes[REFERENCE];
+    let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole.max(1) as f64;
+    format!(
+        "{}\n{} units in {:.1} s ({:.1} CPU s); {:.1}% of their instructions executed; {:.2}% of runs discarded",
+        table(&rows, 1..6),
+        HumanCount(summary.units),
+        summary.seconds,
+        summary.cpu_seconds,
+        percent(reference.executed_instructions, summary.instructions),
+        percent(summary.discarded_runs, summary.discarded_runs + reference.runs),
+    )
+}

@@ -1,0 +1,202 @@
+//! What every command that runs lanes starts with: the lanes, the workers and the terminal.
+
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::faults::Planted;
+use crate::lanes::{table, tools};
+use crate::report::Summary;
+use crate::worker::protocol::Setup;
+use crate::worker::{Stopped, Worker};
+use anyhow::{Result, anyhow, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// The lanes to compare with the VM, each of which must work; `all` for every one [default: those that can run here]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub lanes: Option<Vec<String>>,
+    /// Worker processes [default: one per core]
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// More lanes and known findings [default: esper-diff.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Plant bugs, to test the harness: FAULT or FAULT@HOST (`esper-diff faults` lists them)
+    #[arg(long, value_delimiter = ',', value_name = "FAULT")]
+    pub plant: Vec<String>,
+    /// Standard output is taken, so remarks go to standard error.
+    #[arg(skip)]
+    pub is_quiet: bool,
+}
+
+/// What the harness knows of a lane that passed its self-test. The lane itself lives in workers.
+pub struct LaneInfo {
+    pub name: String,
+    pub backend: String,
+    pub every: u64,
+    pub witness: Option<&'static str>,
+    pub tools: Vec<String>,
+}
+
+pub struct Session {
+    pub lanes: Vec<LaneInfo>,
+    /// The lanes that cannot run here, and why.
+    pub missing: BTreeMap<String, String>,
+    pub setup: Setup,
+    pub clock: Clock,
+    pub jobs: usize,
+    pub progress: ProgressBar,
+    common: Common,
+    versions: OnceLock<BTreeMap<String, String>>,
+}
+
+impl Session {
+    pub fn start(common: &Common) -> Result<Session> {
+        let config = Config::load(common.config.as_deref())?;
+        let names = common.lanes.as_deref().filter(|names| names.iter().all(|name| name != "all"));
+        let (mut lanes, mut missing) = (Vec::new(), BTreeMap::new());
+        for lane in table::lanes(&config, names)? {
+            match lane.engine {
+                Ok(engine) => {
+                    let (name, backend, every, tools) =
+                        (lane.name, lane.backend, lane.every, lane.tools);
+                    lanes.push(LaneInfo { name, backend, every, witness: engine.witness(), tools })
+                }
+                Err(lack) => drop(missing.insert(lane.name, lack.to_string())),
+            }
+        }
+        let planted = Planted::new(&common.plant, &table::backends(&config))
+            .map_err(|error| anyhow!(error))?;
+        let setup =
+            Setup { config, lanes: lanes.iter().map(|lane| lane.name.clone()).collect(), planted };
+        let jobs = common.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        let progress = ProgressBar::new_spinner()
+            .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
+        let (clock, common, versions) = (Clock::start()?, common.clone(), OnceLock::new());
+        let mut session =
+            Session { lanes, missing, setup, clock, jobs, progress, common, versions };
+        session.test_lanes()?;
+        Ok(session)
+    }
+
+    /// Drops each lane that cannot show a planted difference. One that was asked for is an error.
+    fn test_lanes(&mut self) -> Result<()> {
+        let untrusted = Mutex::new(BTreeMap::new());
+        self.progress.set_message("testing the lanes");
+        self.for_each(&self.lanes, |worker, lane| {
+            let verdict = worker.self_test(&lane.name)?;
+            untrusted
+                .lock()
+                .expect("no holder panics")
+                .extend(verdict.map(|why| (lane.name.clone(), why)));
+            Ok(())
+        })?;
+        self.missing.extend(untrusted.into_inner()?);
+        self.lanes.retain(|lane| !self.missing.contains_key(&lane.name));
+
+        let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        self.missing.iter().for_each(|(lane, why)| by_reason.entry(why).or_default().push(lane));
+        let lines: Vec<_> = by_reason
+            .iter()
+            .map(|(why, lanes)| format!("cannot run {}: {why}", lanes.join(", ")))
+            .collect();
+        if self.common.lanes.is_some() && !lines.is_empty() {
+            bail!(lines.join("\n"));
+        }
+        lines.iter().for_each(|line| self.say(line));
+        Ok(())
+    }
+
+    /// A lane that was asked for and compared nothing is an error.
+    pub fn expect_work(&self, summary: &Summary) -> Result<()> {
+        let idle: Vec<&str> = summary.idle_lanes().collect();
+        if self.common.lanes.is_some() && !idle.is_empty() {
+            bail!("nothing was compared in {}", idle.join(", "));
+        }
+        Ok(())
+    }
+
+    pub fn lane(&self, name: &str) -> Option<&LaneInfo> {
+        self.lanes.iter().find(|lane| lane.name == name)
+    }
+
+    pub fn worker(&self) -> Worker<'_> {
+        Worker::new(&self.setup, &self.clock)
+    }
+
+    /// Runs `job` once per job, each with its own worker. The first error stops them all.
+    pub fn in_parallel(&self, job: impl Fn(&mut Worker) -> Result<()> + Sync) -> Result<()> {
+        let job = || match job(&mut self.worker()) {
+            Err(error) if !error.is::<Stopped>() => {
+                self.clock.interrupt();
+                Err(error)
+            }
+            _ => Ok(()),
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..self.jobs).map(|_| scope.spawn(job)).collect();
+            let results: Vec<_> = threads
+                .into_iter()
+                .map(|thread| thread.join().expect("jobs do not panic"))
+                .collect();
+            results.into_iter().collect()
+        })
+    }
+
+    /// Shares `tasks` out among the workers.
+    pub fn for_each<T: Sync>(
+        &self,
+        tasks: &[T],
+        work: impl Fn(&mut Worker, &T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        self.in_parallel(|worker| {
+            std::iter::from_fn(|| tasks.get(next.fetch_add(1, Relaxed)))
+                .try_for_each(|task| work(worker, task))
+        })
+    }
+
+    /// Prints a line. With nobody left to read it, the work stops.
+    pub fn say(&self, line: impl std::fmt::Display) {
+        let write = || match self.common.is_quiet {
+            true => writeln!(std::io::stderr(), "{line}"),
+            false => writeln!(std::io::stdout(), "{line}"),
+        };
+        if self.progress.suspend(write).is_err() {
+            self.clock.interrupt();
+        }
+    }
+
+    /// The version of each program that the lanes run.
+    pub fn versions(&self) -> &BTreeMap<String, String> {
+        self.versions.get_or_init(|| {
+            let mut versions =
+                BTreeMap::from([("esper".to_owned(), env!("CARGO_PKG_VERSION").to_owned())]);
+            for tool in self.lanes.iter().flat_map(|lane| &lane.tools) {
+                versions.entry(tool.clone()).or_insert_with(|| tools::version(tool));
+            }
+            versions
+        })
+    }
+
+    /// The shell command that runs `file` in `lanes` as this session did.
+    pub fn repeat_command(&self, file: &Path, lanes: &[String]) -> String {
+        let mut words = ["esper-diff", "run", &file.to_string_lossy(), "--lanes", &lanes.join(",")]
+            .map(str::to_owned)
+            .to_vec();
+        if let Some(config) = &self.common.config {
+            words.extend(["--config".to_owned(), config.to_string_lossy().into_owned()]);
+        }
+        if !self.common.plant.is_empty() {
+            words.extend(["--plant".to_owned(), self.common.plant.join(",")]);
+        }
+        shlex::try_join(words.iter().map(String::as_str)).expect("arguments hold no NUL")
+    }
+}

@@ -1,0 +1,15 @@
+//! Compilers run in worker processes, so that one that aborts or hangs is a finding like any other.
+//!
+//! The harness holds a [`Worker`] per job, and sends it requests as lines of JSON. A worker keeps
+//! one batch of cases loaded, and runs it through one lane per request.
+
+mod client;
+mod explain;
+mod probe;
+pub mod protocol;
+mod server;
+mod trial;
+pub mod watch;
+
+pub use client::{Stopped, Worker};
+pub use server::serve;

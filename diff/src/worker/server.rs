@@ -1,0 +1,203 @@
+//! The main loop of a worker process.
+
+use super::protocol::{Batch, Choice, Message, Order, Patience, Report, Request, Setup};
+use super::trial::{Loaded, Runner, Trial};
+use super::{explain, watch};
+use crate::case::Case;
+use crate::lanes::{Lane, table};
+use crate::oracle::Operations;
+use crate::outcome::Kind;
+use crate::settings::Settings;
+use crate::{hash, process};
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+/// The stack of compiled programs: ample for any run within the VM's limits.
+const STACK_SIZE: u64 = 256 << 20;
+
+/// Units in a row that share the choices which a batch must have in common.
+const ERA: u64 = 1024;
+
+/// Answers requests until the harness closes standard input, or dies.
+pub fn serve(scratch: PathBuf) -> Result<()> {
+    for (resource, limit) in [(Resource::Stack, STACK_SIZE), (Resource::Core, 0)] {
+        let maximum = getrlimit(resource).maximum;
+        setrlimit(
+            resource,
+            Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum },
+        )?;
+    }
+    watch::start(scratch);
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));
+        process::exit(0, || drop(std::fs::remove_dir_all(watch::scratch())));
+    });
+
+    let setup: Setup = serde_json::from_str(&lines.recv()?)?;
+    let lanes = table::lanes(&setup.config, Some(&setup.lanes))?;
+    let mut server = Server { setup, lanes, batch: Batch::Written(Vec::new()), cases: Vec::new() };
+    for line in lines {
+        match serde_json::from_str(&line)? {
+            Request::SelfTest(lane) => reply(server.self_test(&lane)),
+            Request::Load(batch) => reply(timed(|| server.load(batch))),
+            Request::Run(order, only) => reply(timed(|| server.run(&order, only))),
+            Request::Dissect(lane, settings) => {
+                reply(server.runner(&lane, Patience::Long).map(|runner| {
+                    explain::dissect(
+                        &runner,
+                        &Trial { member: 0, case: &server.cases[0], settings },
+                    )
+                }))
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reply(answer: Result<impl Serialize>) {
+    watch::send(&answer.map_or_else(|error| Message::Broken(format!("{error:#}")), Message::Done));
+}
+
+fn timed(work: impl FnOnce() -> Result<Report>) -> Result<Report> {
+    let start = process::cpu_time();
+    let mut report = work()?;
+    report.tally.cpu_seconds = (process::cpu_time() - start).as_secs_f64();
+    Ok(report)
+}
+
+struct Server {
+    setup: Setup,
+    lanes: Vec<Lane>,
+    batch: Batch,
+    cases: Vec<Loaded>,
+}
+
+impl Server {
+    fn runner(&self, name: &str, patience: Patience) -> Result<Runner<'_>> {
+        let lane = self.lanes.iter().find(|lane| lane.name == name).context("no such lane")?;
+        if let Err(missing) = &lane.engine {
+            return Err(anyhow!("{} is gone", missing.what));
+        }
+        let is_thorough = matches!(self.batch, Batch::Written(_));
+        Ok(Runner { lane, planted: &self.setup.planted, patience, is_thorough })
+    }
+
+    fn load(&mut self, batch: Batch) -> Result<Report> {
+        self.cases.clear();
+        let mut operations = Operations::default();
+        let mut load = |case| Loaded::new(case, Some(&mut operations));
+        match &batch {
+            Batch::Generated(series, indices) => {
+                self.cases.extend(indices.clone().map(|index| load(series.program(index).into())))
+            }
+            Batch::Written(texts) => {
+                for text in texts {
+                    self.cases.push(load(Case::parse(text, "unit.esp")?));
+                }
+            }
+        }
+        self.batch = batch;
+
+        let mut report = Report::default();
+        for (member, case) in self.cases.iter().enumerate() {
+            case.report_reference(member, &mut report);
+        }
+        for ((name, ty), count) in operations {
+            report
+                .operations
+                .insert(ty.map_or(name.to_owned(), |ty| format!("{name} {ty}")), count);
+        }
+        Ok(report)
+    }
+
+    fn run(&self, order: &Order, only: Option<usize>) -> Result<Report> {
+        let runner = self.runner(&order.lane, order.patience)?;
+        let members = self
+            .cases
+            .iter()
+            .enumerate()
+            .filter(|(member, _)| only.is_none_or(|only| only == *member));
+        let trials: Vec<Trial> = members
+            .flat_map(|(member, case)| {
+                let choices = self.settings(runner.lane, &order.choice, member);
+                choices.into_iter().map(move |settings| Trial { member, case, settings })
+            })
+            .collect();
+        watch::set_narrating(only.is_some());
+        let mut report = Report::default();
+        let failed = if only.is_some() {
+            let alone = trials.chunks(1).map(|trial| {
+                watch::narrate(|| Message::Trying(trial[0].settings.clone()));
+                runner.run(trial, &mut report)
+            });
+            alone.collect::<Result<Vec<_>>>()?.concat()
+        } else {
+            runner.run(&trials, &mut report)?
+        };
+        watch::set_narrating(false);
+        report.failures = explain::explain(&runner, failed, order.explain)?;
+        Ok(report)
+    }
+
+    /// One trial is made with each of these.
+    fn settings(&self, lane: &Lane, choice: &Choice, member: usize) -> Vec<Settings> {
+        let case = &self.cases[member].case;
+        match (choice, &self.batch) {
+            (Choice::Exactly(settings), _) => vec![settings.clone()],
+            (Choice::Usual, Batch::Generated(series, indices)) => {
+                let (seed, index) = (series.seed.to_le_bytes(), indices.start + member as u64);
+                let mut rng = fastrand::Rng::with_seed(hash::stable(&[
+                    &seed,
+                    lane.name.as_bytes(),
+                    &index.to_le_bytes(),
+                ]));
+                vec![lane.draw(
+                    &case.program.unit,
+                    &mut rng,
+                    hash::stable(&[&seed, &(index / ERA).to_le_bytes()]),
+                )]
+            }
+            (Choice::Usual, Batch::Written(_)) => {
+                let own = case.settings.iter().filter(|settings| lane.heeds(settings)).cloned();
+                lane.defaults(&case.program.unit).into_iter().chain(own).collect()
+            }
+        }
+    }
+
+    /// Gives the lane one unit with a wrong result and one with wrong output. It must notice both.
+    fn self_test(&self, name: &str) -> Result<Option<String>> {
+        let text = |printed: u8, returned: u8| {
+            format!(
+                "func extern $esp_print_i64(i64)\nfunc $test() -> i32 {{\n%p = ldi i64 {printed}\n\
+                 call $esp_print_i64, %p\n%r = ldi i32 {returned}\nret %r\n}}\n; run: $test()"
+            )
+        };
+        let runner = self.runner(name, Patience::Long)?;
+        if let Some(verdict) = runner.lane.engine().self_test() {
+            return Ok(verdict.err());
+        }
+        let mut cases = Vec::new();
+        for wrong in [text(1, 2), text(2, 1)] {
+            let mut case = Loaded::new(Case::parse(&text(1, 1), "test.esp")?, None);
+            case.reference(runner.lane.engine().target());
+            case.case = Case::parse(&wrong, "test.esp")?;
+            cases.push(case);
+        }
+        let trial = |(member, case)| Trial { member, case, settings: Settings::default() };
+        let trials: Vec<Trial> = cases.iter().enumerate().map(trial).collect();
+        let failed = runner.run(&trials, &mut Report::default())?;
+        Ok(match failed.iter().find(|(_, failure)| failure.kind != Kind::Mismatch) {
+            Some((_, failure)) => {
+                Some(format!("it fails on a trivial unit: {}", failure.details(name).trim_end()))
+            }
+            None if failed.len() < trials.len() => {
+                Some("it did not notice a planted difference".into())
+            }
+            None => None,
+        })
+    }
+}
