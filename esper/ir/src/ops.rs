@@ -59,23 +59,28 @@ macro_rules! operations {
                 }
             }
 
+            #[inline]
             pub const fn operand_class(self) -> Class {
                 match self { $($family::$op => Class::$class,)* }
             }
 
+            #[inline]
             const fn flags(self) -> u8 {
                 match self { $($family::$op => 0 $(| $flag)*,)* }
             }
 
+            #[inline]
             pub const fn is_commutative(self) -> bool {
                 self.flags() & COMMUTES != 0
             }
 
+            #[inline]
             pub const fn can_trap(self) -> bool {
                 self.flags() & TRAPS != 0
             }
 
             /// Whether a NaN result has an unspecified sign and payload.
+            #[inline]
             pub const fn makes_unspecified_nan(self) -> bool {
                 self.flags() & MAKES_NAN != 0
             }

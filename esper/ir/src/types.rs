@@ -31,40 +31,48 @@ impl Type {
         Type::ALL.into_iter().find(|ty| ty.name() == name)
     }
 
+    #[inline]
     pub const fn is_int(self) -> bool {
         matches!(self, Type::I8 | Type::I16 | Type::I32 | Type::I64)
     }
 
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Type::F32 | Type::F64)
     }
 
     /// The width, counting `ptr` at its widest. [`Types::size_of`] knows the target's.
+    #[inline]
     pub const fn bits(self) -> u32 {
         [8, 16, 32, 64, 32, 64, 64][self as usize]
     }
 
     /// [`bits`](Self::bits) in bytes.
+    #[inline]
     pub const fn bytes(self) -> u32 {
         self.bits() / 8
     }
 
     /// All bits of the type set. Constants are stored zero-extended, so within this mask.
+    #[inline]
     pub const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits())
     }
 
+    #[inline]
     pub const fn sign_bit(self) -> u64 {
         1 << (self.bits() - 1)
     }
 
     /// The low bits of `bits`, read as a signed integer of this width.
+    #[inline]
     pub const fn signed(self, bits: u64) -> i64 {
         let unused = 64 - self.bits();
         (bits << unused) as i64 >> unused
     }
 
     /// The integer type with the same [`bits`](Self::bits).
+    #[inline]
     pub const fn as_int(self) -> Type {
         match self {
             Type::F32 => Type::I32,
