@@ -5,6 +5,8 @@
 mod interpreted;
 pub mod table;
 pub mod tools;
+#[cfg(feature = "wasmtime")]
+mod wasm;
 
 use crate::outcome::{Failure, Outcome};
 use crate::pipeline;
@@ -104,6 +106,14 @@ pub enum Passes {
     Standard,
     /// That or a random order, verifying and running the unit after each pass.
     Checked,
+}
+
+/// What wasmtime runs a module with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WasmBackend {
+    Cranelift,
+    Winch,
+    Pulley,
 }
 
 /// Why a lane cannot run here.

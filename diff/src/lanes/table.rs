@@ -1,6 +1,7 @@
 //! Every lane. A finding is named after the first lane here that shows it, so simple ones go first.
 
 use super::Passes::{self, Checked, Standard};
+use super::WasmBackend::{self, Cranelift, Pulley, Winch};
 use super::interpreted::Interpreted;
 use super::tools::{self, Words, words};
 use super::{Engine, Lane, Missing};
@@ -34,6 +35,11 @@ const BUILT_IN: &[Row] = &[
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
 
+    Row("wasm", "wasm", 32, PLAIN, "WebAssembly on Cranelift", || wasm(Cranelift)),
+    Row("wasm-opt", "wasm", 64, Standard, "esper's -O2, then WebAssembly on Cranelift", || wasm(Cranelift)),
+    Row("wasm-winch", "wasm", 16, PLAIN, "WebAssembly on Winch", || wasm(Winch)),
+    Row("wasm-pulley", "wasm", 128, PLAIN, "WebAssembly on Pulley", || wasm(Pulley)),
+
     Row("c", "c", 64, PLAIN, "C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
     Row("c-opt", "c", 256, PLAIN, "C at -O2", || batched(outside(HOST, c(HOST, &["-O2"])?)?)),
     Row("c-after-opt", "c", 128, Standard, "esper's -O2, then C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
@@ -62,6 +68,17 @@ const BUILT_IN: &[Row] = &[
 
 fn own(engine: impl Engine + 'static) -> Built {
     Ok((Box::new(engine), Vec::new()))
+}
+
+#[cfg(feature = "wasmtime")]
+fn wasm(backend: WasmBackend) -> Built {
+    own(super::wasm::Wasm::new(backend))
+}
+
+#[cfg(not(feature = "wasmtime"))]
+fn wasm(_backend: WasmBackend) -> Built {
+    let remedy = "build esper-diff with its default features".into();
+    Err(Missing { what: "wasmtime".into(), remedy })
 }
 
 fn batched(toolchain: Toolchain) -> Built {

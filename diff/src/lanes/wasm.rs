@@ -1,0 +1,274 @@
+//! Lanes that run each unit as a WebAssembly module, with its runtime, on embedded wasmtime.
+
+use super::{Engine, Outcomes, Subject, Trouble, WasmBackend};
+use crate::outcome::{Ending, Failure, Kind, Outcome};
+use crate::process::thread_cpu_time;
+use crate::settings::Settings;
+use crate::worker::watch;
+use esper::emit::wasm::{MEMORY, STACK_POINTER, STACK_SIZE, export_name};
+use esper::ir::{Code, CodegenOptions, Diagnostics, Signature, Target, Type, Unit, abi};
+use esper_gen::Run;
+use std::cell::OnceCell;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+use wasmtime::{
+    Caller, Config, Global, Instance, Linker, Memory, Module, Store, StoreLimits,
+    StoreLimitsBuilder, Strategy, Trap, UpdateDeadline, Val,
+};
+
+/// Far more than a run within the VM's limits needs, so that running out of either is a fault.
+const CALL_STACK: usize = 128 << 20;
+const LARGEST_MEMORY: usize = 2 << 30;
+
+/// How often a run is asked whether it has used up its CPU time.
+const TICK: Duration = Duration::from_millis(20);
+
+pub struct Wasm {
+    backend: WasmBackend,
+    engine: OnceCell<wasmtime::Engine>,
+}
+
+/// What the functions that a module imports can reach.
+struct Host {
+    limits: StoreLimits,
+    output: Vec<u8>,
+    /// A run that prints more than this has gone wrong already.
+    longest_output: usize,
+    is_out_of_memory: bool,
+}
+
+impl Wasm {
+    pub(super) fn new(backend: WasmBackend) -> Wasm {
+        Wasm { backend, engine: OnceCell::new() }
+    }
+
+    fn start(&self) -> wasmtime::Result<wasmtime::Engine> {
+        let mut config = Config::new();
+        config.epoch_interruption(true).max_wasm_stack(CALL_STACK).async_stack_size(CALL_STACK);
+        config.wasm_exceptions(self.backend != WasmBackend::Winch);
+        // What a module that runs once has no use for.
+        config.wasm_backtrace_max_frames(None).generate_address_map(false);
+        config.native_unwind_info(false).memory_init_cow(false);
+        match self.backend {
+            WasmBackend::Cranelift => config.strategy(Strategy::Cranelift),
+            WasmBackend::Winch => config.strategy(Strategy::Winch),
+            WasmBackend::Pulley => config.target("pulley64")?,
+        };
+        wasmtime::Engine::new(&config)
+    }
+
+    /// How many times slower than native code a module may be.
+    fn slowdown(&self) -> u32 {
+        if self.backend == WasmBackend::Pulley { 40 } else { 4 }
+    }
+}
+
+impl Engine for Wasm {
+    /// Modules run on a thread with a deep stack, while this one ticks.
+    fn run(&self, batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
+        if self.engine.get().is_none() {
+            let _ = self.engine.set(self.start().map_err(broken)?);
+        }
+        let (engine, slowdown) = (self.engine.get().expect("it was just started"), self.slowdown());
+        let (done, outcomes) = mpsc::channel();
+        let work = move || {
+            let run = |subject| run_subject(engine, subject, slowdown);
+            done.send(batch.into_iter().map(run).collect())
+        };
+        thread::scope(|scope| {
+            let deep = thread::Builder::new().stack_size(2 * CALL_STACK);
+            deep.spawn_scoped(scope, work).map_err(anyhow::Error::from)?;
+            loop {
+                match outcomes.recv_timeout(TICK) {
+                    Err(RecvTimeoutError::Timeout) => engine.increment_epoch(),
+                    outcomes => return outcomes.map_err(anyhow::Error::from)?,
+                }
+            }
+        })
+    }
+
+    fn target(&self) -> Target {
+        Target::Wasm32
+    }
+
+    fn witness(&self) -> Option<&'static str> {
+        Some("wasm")
+    }
+
+    fn lacks(&self, unit: &Unit, _settings: &Settings) -> Option<&'static str> {
+        (self.backend == WasmBackend::Winch && unit.uses_unwinding())
+            .then_some("Winch has no exception instructions")
+    }
+}
+
+fn broken(error: wasmtime::Error) -> Trouble {
+    anyhow::anyhow!("wasmtime: {error:#}").into()
+}
+
+fn refused(why: impl std::fmt::Display) -> Failure {
+    Failure::of_compiler(Kind::CompileError, format!("{why:#}"))
+}
+
+fn emit(unit: &mut Unit) -> Result<Vec<u8>, Diagnostics> {
+    esper::runtime::merge_wasm(unit, abi::PREFIX)?;
+    Ok(esper::emit::wasm(unit, &CodegenOptions::new(Target::Wasm32))?)
+}
+
+fn run_subject(
+    engine: &wasmtime::Engine,
+    mut subject: Subject,
+    slowdown: u32,
+) -> Result<Vec<Option<Outcome>>, Trouble> {
+    let unit = &mut subject.program.unit;
+    let bytes = watch::guarded("wasm", || emit(unit))?.map_err(refused)?;
+    let module = watch::guarded("wasmtime", || Module::new(engine, bytes))?.map_err(refused)?;
+
+    let longest_output = subject.expected.iter().map(|outcome| outcome.output.len()).max();
+    let host = Host {
+        limits: StoreLimitsBuilder::new().memory_size(LARGEST_MEMORY).build(),
+        output: Vec::new(),
+        longest_output: longest_output.unwrap_or(0),
+        is_out_of_memory: false,
+    };
+    let mut store = Store::new(engine, host);
+    store.limiter(|host| &mut host.limits);
+    let deadline = thread_cpu_time() + subject.patience * slowdown;
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(move |_| {
+        Ok(if thread_cpu_time() < deadline {
+            UpdateDeadline::Continue(1)
+        } else {
+            UpdateDeadline::Interrupt
+        })
+    });
+
+    let mut sandbox = Sandbox::new(store, &module).map_err(broken)?;
+    let mut outcomes = Vec::new();
+    for run in &subject.program.runs {
+        let ending = sandbox.run(unit, run).map_err(refused)?;
+        let (host, has_hung) = (sandbox.store.data_mut(), ending == Ending::Hung);
+        let outcome = Outcome::new(std::mem::take(&mut host.output), ending);
+        // When the heap runs out is unspecified.
+        outcomes.push((!std::mem::take(&mut host.is_out_of_memory)).then_some(outcome));
+        if has_hung {
+            break;
+        }
+    }
+    Ok(outcomes)
+}
+
+/// One instance for all runs of a unit. The runtime's state is among the globals, so restoring
+/// them and the stack pointer starts afresh.
+struct Sandbox {
+    store: Store<Host>,
+    instance: Instance,
+    memory: Memory,
+    stack_pointer: Global,
+    stack_top: usize,
+    globals: Vec<u8>,
+}
+
+impl Sandbox {
+    fn new(mut store: Store<Host>, module: &Module) -> wasmtime::Result<Sandbox> {
+        let mut linker = Linker::new(module.engine());
+        linker.func_wrap("wasi_snapshot_preview1", "fd_write", write)?;
+        // No comparable run reaches any other import.
+        linker.define_unknown_imports_as_default_values(&mut store, module)?;
+        let instance = linker.instantiate(&mut store, module)?;
+        let memory = instance.get_memory(&mut store, MEMORY).expect("every module exports it");
+        let stack_pointer = instance.get_global(&mut store, STACK_POINTER).expect("and this");
+        let stack_top = stack_pointer.get(&mut store).unwrap_i32() as u32 as usize;
+        let globals = memory.data(&store)[..stack_top - STACK_SIZE as usize].to_vec();
+        Ok(Sandbox { store, instance, memory, stack_pointer, stack_top, globals })
+    }
+
+    fn run(&mut self, unit: &Unit, run: &Run) -> wasmtime::Result<Ending> {
+        let (store, types) = (&mut self.store, &unit.decls.types);
+        let Signature { params, results, .. } = unit.decls.signature(run.entry);
+        let name = export_name(unit.decls[run.entry].name());
+        let function = self.instance.get_func(&mut *store, name);
+        let function = function.ok_or_else(|| wasmtime::format_err!("'{name}' is not exported"))?;
+
+        // Several results go to a struct at the top of the stack.
+        let layout = types.results_layout(results);
+        let top = self.stack_top - layout.size.next_multiple_of(16) as usize;
+        self.memory.write(&mut *store, 0, &self.globals)?;
+        self.stack_pointer.set(&mut *store, Val::I32(top as i32))?;
+        let args = params.iter().zip(&run.args).map(|(&ty, &bits)| argument(ty, bits));
+        let args: Vec<Val> =
+            (results.len() > 1).then_some(Val::I32(top as i32)).into_iter().chain(args).collect();
+        let mut result = [Val::I32(0)];
+        let result = &mut result[..usize::from(results.len() == 1)];
+        if let Err(error) = function.call(&mut *store, &args, result) {
+            return self.ending_of(error);
+        }
+
+        if self.stack_pointer.get(&mut *store).unwrap_i32() != top as i32 {
+            return Ok(Ending::Crashed("it leaves the stack pointer changed".to_owned()));
+        }
+        let field = |(&ty, &offset): (&Type, &u64)| {
+            let bytes = &self.memory.data(&*store)[top + offset as usize..][..ty.bytes() as usize];
+            bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        };
+        Ok(match result {
+            [only] => Ending::returned(results, [bits(only)]),
+            _ => Ending::returned(results, results.iter().zip(&layout.offsets).map(field)),
+        })
+    }
+
+    fn ending_of(&mut self, error: wasmtime::Error) -> wasmtime::Result<Ending> {
+        if let Some(exception) = self.store.take_pending_exception() {
+            return Ok(Ending::Threw(exception.field(&mut self.store, 1)?.unwrap_i32()));
+        }
+        Ok(match error.downcast_ref() {
+            Some(Trap::UnreachableCodeReached) => Ending::Trapped,
+            Some(Trap::Interrupt) => Ending::Hung,
+            _ => Ending::Crashed(error.root_cause().to_string()),
+        })
+    }
+}
+
+fn argument(ty: Type, bits: u64) -> Val {
+    match ty {
+        Type::I64 => Val::I64(bits as i64),
+        Type::F32 => Val::F32(bits as u32),
+        Type::F64 => Val::F64(bits),
+        _ => Val::I32(ty.signed(bits) as i32),
+    }
+}
+
+fn bits(result: &Val) -> u64 {
+    match *result {
+        Val::I64(bits) => bits as u64,
+        Val::F32(bits) => bits.into(),
+        Val::F64(bits) => bits,
+        _ => result.unwrap_i32() as u64,
+    }
+}
+
+/// WASI's `fd_write`. It may write less than it is given, so the first piece is enough.
+fn write(
+    mut caller: Caller<Host>,
+    file: u32,
+    pieces: u32,
+    _count: u32,
+    written: u32,
+) -> wasmtime::Result<u32> {
+    let memory = caller.get_export(MEMORY).and_then(|export| export.into_memory());
+    let memory = memory.expect("every module exports it");
+    let mut piece = [[0; 4]; 2];
+    memory.read(&caller, pieces as usize, piece.as_flattened_mut())?;
+    memory.write(&mut caller, written as usize, &piece[1])?;
+
+    let [start, length] = piece.map(|word| u32::from_le_bytes(word) as usize);
+    let (data, host) = memory.data_and_store_mut(&mut caller);
+    let bytes = data.get(start..start + length).ok_or(Trap::MemoryOutOfBounds)?;
+    if file != 1 {
+        host.is_out_of_memory |=
+            String::from_utf8_lossy(bytes).contains(Code::RtOutOfMemory.name());
+    } else if host.output.len() <= host.longest_output {
+        host.output.extend(bytes);
+    }
+    Ok(0)
+}
