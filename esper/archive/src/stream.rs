@@ -116,7 +116,7 @@ impl<'a> Reader<'a> {
         self.bytes.split_off(..count).ok_or(TRUNCATED)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Read<u64> {
         match self.byte()? {
             byte @ ..0x80 => Ok(byte.into()),
@@ -136,18 +136,18 @@ impl<'a> Reader<'a> {
         Err(OUT_OF_RANGE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn signed(&mut self) -> Read<i64> {
         self.number().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u32(&mut self) -> Read<u32> {
         self.number()?.try_into().map_err(|_| OUT_OF_RANGE)
     }
 
     /// A number of items still to come, each of which takes a byte at least.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self) -> Read<usize> {
         let count = self.u32()? as usize;
         if count <= self.bytes.len() { Ok(count) } else { Err(TRUNCATED) }

@@ -243,6 +243,14 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
+    /// Makes room for what objects of so many bytes usually hold. Room that stays unused costs
+    /// nothing, while each move of a table touches fresh pages, the main cost of a link.
+    pub fn reserve_for(&mut self, bytes: usize) {
+        self.atoms.reserve(bytes / 128);
+        self.symbols.reserve(bytes / 96);
+        self.references.reserve(bytes / 48);
+    }
+
     pub fn find(&self, name: &[u8]) -> Option<SymbolId> {
         self.globals.get(name).copied()
     }

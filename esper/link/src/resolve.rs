@@ -62,11 +62,14 @@ pub struct Resolver<'a> {
 
 /// A name that only an untaken member offers stays in the program, as an undefined symbol.
 pub fn resolve<'a>(
-    inputs: impl Iterator<Item = Input<'a>>,
+    inputs: impl Iterator<Item = Input<'a>> + Clone,
     options: &'a Options,
     reader: &impl Reader,
 ) -> Result<Program<'a>, Diagnostics> {
     let mut resolver = Resolver::default();
+    let objects =
+        inputs.clone().filter(|it| matches!(reader.identify(it.bytes), Ok(Content::Object)));
+    resolver.program.reserve_for(objects.map(|object| object.bytes.len()).sum());
     for input in inputs {
         resolver.add(input, reader).map_err(|error| in_file(input.name, error))?;
     }

@@ -36,7 +36,7 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
+    pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> + Clone {
         self.files.iter().map(|(name, bytes)| Input { name, bytes })
     }
 

@@ -48,6 +48,10 @@ pub fn function_fields(bytes: &[u8]) -> Vec<u32> {
 pub fn split(program: &mut Program, machine: &Machine, whole: AtomId) -> Result<(), Diagnostic> {
     let Atom { file, name, bytes, .. } = program.atoms[whole];
     let mut references = program.references_of(&program.atoms[whole]).to_vec();
+    // Most objects have this section last, and then its records' references take its own room.
+    if program.atoms[whole].references.end as usize == program.references.len() {
+        program.references.truncate(program.references.len() - references.len());
+    }
     references.sort_by_key(|reference| reference.offset);
     program.atoms[whole] = Atom {
         first_follower: program.atoms[whole].first_follower,

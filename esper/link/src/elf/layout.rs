@@ -21,7 +21,6 @@ pub const SEGMENT_SIZE: u64 = 56;
 
 /// Where an image that does not move is loaded.
 const FIXED_BASE: u64 = 0x40_0000;
-const FILE_LIMIT: u64 = 2 << 30;
 const MEMORY_LIMIT: u64 = 1 << 40;
 /// Section numbers from here on have special meanings.
 const SECTION_LIMIT: usize = 0xff00 - 4;
@@ -188,10 +187,6 @@ impl<'a> Layout<'a> {
         let headers = HEADER_SIZE + SEGMENT_SIZE * layout.segments(plan, machine, 0).len() as u64;
         layout.place_sections(machine, headers);
         layout.segments = layout.segments(plan, machine, headers);
-        if layout.file_size > FILE_LIMIT {
-            let message = format!("the output would take more than {FILE_LIMIT} bytes");
-            return Err(Code::LinkOutOfRange.says(message));
-        }
         Ok(layout)
     }
 

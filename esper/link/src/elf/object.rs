@@ -18,8 +18,8 @@ type Section = elf::SectionHeader64<LE>;
 struct Named {
     id: SymbolId,
     is_weak: bool,
-    /// Where this object defines it, even if another definition wins.
-    own: Definition,
+    /// Whether this object has a definition that another's may replace.
+    is_own_global: bool,
 }
 
 struct Object<'r, 'a> {
@@ -88,7 +88,6 @@ impl<'a> Object<'_, 'a> {
     }
 
     fn read_sections(&mut self, is_repeated: &[bool]) -> Result<(), Diagnostic> {
-        self.resolver.program.atoms.reserve(self.sections.len());
         for (section, &is_repeated) in self.sections.iter().zip(is_repeated) {
             // Debug sections point into their own copy of a group, so that copy stays.
             let is_wanted = |atom: &Atom| !is_repeated || atom.class == Class::Debug;
@@ -127,7 +126,6 @@ impl<'a> Object<'_, 'a> {
     }
 
     fn read_symbols(&mut self) -> Result<(), Diagnostic> {
-        self.resolver.program.symbols.reserve(self.table.len());
         let globals = self.table.iter().filter(|symbol| !symbol.is_local()).count();
         self.resolver.program.globals.reserve(globals);
         for (index, raw) in self.table.enumerate() {
@@ -142,7 +140,9 @@ impl<'a> Object<'_, 'a> {
                 self.resolver.add_global(symbol)
             };
             let is_weak = symbol.binding == Binding::Weak && own == Definition::None;
-            self.symbols.push(Named { id, is_weak, own });
+            let is_own_global = symbol.binding != Binding::Local
+                && matches!(own, Definition::Atom(..) | Definition::Discarded);
+            self.symbols.push(Named { id, is_weak, is_own_global });
         }
         Ok(())
     }
@@ -195,42 +195,59 @@ impl<'a> Object<'_, 'a> {
     }
 
     fn read_relocations(&mut self) -> Result<(), Diagnostic> {
-        let program = &mut self.resolver.program;
         for section in self.sections.iter() {
-            let Some((entries, _)) = section.rela(LE, self.bytes).map_err(corrupt)? else {
-                continue;
-            };
-            let target = self.atoms.get(section.sh_info(LE) as usize);
-            let Some(atom) = *target.ok_or_else(|| corrupt("relocations are for no section"))?
-            else {
-                continue;
-            };
-            let Atom { class, bytes, ref references, .. } = program.atoms[atom];
-            if !references.is_empty() {
-                return Err(corrupt("a section has two tables of relocations"));
+            if let Some((entries, _)) = section.rela(LE, self.bytes).map_err(corrupt)? {
+                match self.atoms.get(section.sh_info(LE) as usize) {
+                    Some(&Some(atom)) => self.read_references(atom, entries)?,
+                    Some(None) => {}
+                    None => return Err(corrupt("relocations are for no section")),
+                }
             }
-            let is_frames = class == Class::UnwindCommon;
-            let starts = if is_frames { frames::function_fields(bytes) } else { Vec::new() };
-            let start = program.references.len() as u32;
-            program.references.reserve(entries.len());
-            for entry in entries {
-                let kind = entry.r_type(LE, false).0;
-                let named = self.symbols.get(entry.r_sym(LE, false) as usize);
-                let offset = u32::try_from(entry.r_offset.get(LE));
-                let (Some(named), Ok(offset), false) = (named, offset, kind == DISTANCE_BACK)
-                else {
-                    return Err(corrupt("a relocation has a bad symbol, offset or type"));
-                };
-                // These describe the object's own code, also where a stronger definition wins.
-                let is_about_own = (class == Class::Debug || starts.binary_search(&offset).is_ok())
-                    && matches!(named.own, Definition::Atom(..) | Definition::Discarded)
-                    && program.symbols[named.id].binding != Binding::Local;
-                let symbol = if is_about_own { program.anchor(named.own) } else { named.id };
-                let (addend, is_weak) = (entry.r_addend.get(LE), named.is_weak);
-                program.references.push(Reference { offset, symbol, addend, kind, is_weak });
-            }
-            program.atoms[atom].references = start..program.references.len() as u32;
         }
+        Ok(())
+    }
+
+    fn read_references(
+        &mut self,
+        atom: AtomId,
+        entries: &[elf::Rela64<LE>],
+    ) -> Result<(), Diagnostic> {
+        let Atom { class, bytes, ref references, .. } = self.resolver.program.atoms[atom];
+        if !references.is_empty() {
+            return Err(corrupt("a section has two tables of relocations"));
+        }
+        let is_frames = class == Class::UnwindCommon;
+        let function_fields = if is_frames { frames::function_fields(bytes) } else { Vec::new() };
+        let start = self.resolver.program.references.len() as u32;
+        for entry in entries {
+            let (kind, index) = (entry.r_type(LE, false).0, entry.r_sym(LE, false) as usize);
+            let (Some(&named), Ok(offset), false) = (
+                self.symbols.get(index),
+                u32::try_from(entry.r_offset.get(LE)),
+                kind == DISTANCE_BACK,
+            ) else {
+                return Err(corrupt("a relocation has a bad symbol, offset or type"));
+            };
+            // These tables describe the object's own code, also where a stronger definition wins.
+            let symbol = if named.is_own_global
+                && (class == Class::Debug || function_fields.binary_search(&offset).is_ok())
+            {
+                let own = self.read_symbol(SymbolIndex(index), &self.table.symbols()[index])?;
+                self.resolver.program.anchor(own.definition)
+            } else {
+                named.id
+            };
+            let (addend, is_weak) = (entry.r_addend.get(LE), named.is_weak);
+            self.resolver.program.references.push(Reference {
+                offset,
+                symbol,
+                addend,
+                kind,
+                is_weak,
+            });
+        }
+        let program = &mut self.resolver.program;
+        program.atoms[atom].references = start..program.references.len() as u32;
         Ok(())
     }
 }

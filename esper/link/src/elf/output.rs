@@ -11,8 +11,7 @@ use esper_ir::{Code, Diagnostic, Diagnostics};
 use object::elf::{self, SectionType};
 
 const SECTION_HEADER_SIZE: u64 = 64;
-/// After the sections of the layout come symbols, their names, and the sections' names.
-const TRAILING_SECTIONS: usize = 3;
+const FILE_LIMIT: u64 = 2 << 30;
 
 #[derive(Default)]
 struct SectionHeader {
@@ -30,26 +29,19 @@ struct SectionHeader {
 
 pub fn write(linker: &Linker) -> Result<Vec<u8>, Diagnostics> {
     let layout = &linker.layout;
-    let table = symbols::for_tools(linker);
-    let mut names = Strings::default();
-    let mut headers = vec![SectionHeader::default()];
-    headers.extend(layout.sections.iter().map(|it| section_header(linker, it, names.add(it.name))));
-
-    let mut end = layout.file_size.next_multiple_of(8);
-    let own_names = [".symtab", ".strtab", ".shstrtab"].map(|name| names.add(name.as_bytes()));
-    let trailing: [&[u8]; TRAILING_SECTIONS] = [&table.entries, &table.names, &names.0];
-    for (name, bytes) in own_names.into_iter().zip(trailing) {
-        let (kind, offset, size) = (elf::SHT_STRTAB, end, bytes.len() as u64);
-        headers.push(SectionHeader { name, kind, offset, size, align: 1, ..Default::default() });
-        end += size;
+    let table = symbols::Table::new(linker);
+    let (headers, names) = list_sections(linker, &table);
+    let last = &headers[headers.len() - 1];
+    let headers_at = (last.offset + last.size).next_multiple_of(8);
+    let size = headers_at + SECTION_HEADER_SIZE * headers.len() as u64;
+    if size > FILE_LIMIT {
+        let message = format!("the output would take {size} bytes; the limit is {FILE_LIMIT}");
+        return Err(Code::LinkOutOfRange.says(message).into());
     }
-    let first_trailing = headers.len() - TRAILING_SECTIONS;
-    let symbols = &mut headers[first_trailing];
-    (symbols.kind, symbols.align, symbols.entry_size) = (elf::SHT_SYMTAB, 8, SYMBOL_SIZE);
-    (symbols.link, symbols.info) = (first_trailing as u32 + 1, table.first_global);
 
-    let headers_at = end.next_multiple_of(8);
-    let mut out = vec![0; (headers_at + SECTION_HEADER_SIZE * headers.len() as u64) as usize];
+    let mut out = Vec::with_capacity(size as usize);
+    put_file_headers(&mut out, linker, headers_at, headers.len() as u16);
+    out.resize(layout.file_size.next_multiple_of(8) as usize, 0);
     let mut errors = Diagnostics::default();
     for section in layout.sections.iter().filter(|section| section.file_size() > 0) {
         let bytes = &mut out[section.offset as usize..][..section.size as usize];
@@ -59,11 +51,40 @@ pub fn write(linker: &Linker) -> Result<Vec<u8>, Diagnostics> {
             write_atoms(linker, section, bytes, &mut errors);
         }
     }
-    let mut put = |at: u64, bytes: &[u8]| out[at as usize..][..bytes.len()].copy_from_slice(bytes);
-    put(0, &file_headers(linker, headers_at, headers.len() as u16));
-    headers[first_trailing..].iter().zip(trailing).for_each(|(it, bytes)| put(it.offset, bytes));
-    put(headers_at, &section_headers(&headers));
+    table.write(linker, &mut out);
+    out.put(&names.0).resize(headers_at as usize, 0);
+    for it in headers {
+        out.u32(it.name).u32(it.kind.0).u64(it.flags).u64(it.address).u64(it.offset).u64(it.size);
+        out.u32(it.link).u32(it.info).u64(it.align).u64(it.entry_size);
+    }
     errors.or(out)
+}
+
+/// The sections of the layout, then the symbols, their names, and the names of the sections.
+fn list_sections(linker: &Linker, table: &symbols::Table) -> (Vec<SectionHeader>, Strings) {
+    let layout = &linker.layout;
+    let mut names = Strings::default();
+    let mut headers = vec![SectionHeader::default()];
+    headers.extend(layout.sections.iter().map(|it| section_header(linker, it, names.add(it.name))));
+    let symbols = SectionHeader {
+        name: names.add(b".symtab"),
+        kind: elf::SHT_SYMTAB,
+        offset: layout.file_size.next_multiple_of(8),
+        size: table.size(),
+        link: headers.len() as u32 + 1,
+        info: table.first_global(),
+        align: 8,
+        entry_size: SYMBOL_SIZE,
+        ..SectionHeader::default()
+    };
+    let strings_after = |before: &SectionHeader, name, size| {
+        let (kind, offset) = (elf::SHT_STRTAB, before.offset + before.size);
+        SectionHeader { name, kind, offset, size, align: 1, ..SectionHeader::default() }
+    };
+    let symbol_names = strings_after(&symbols, names.add(b".strtab"), table.names_size);
+    let section_names = strings_after(&symbol_names, names.add(b".shstrtab"), names.0.len() as u64);
+    headers.extend([symbols, symbol_names, section_names]);
+    (headers, names)
 }
 
 fn write_atoms(linker: &Linker, section: &Section, out: &mut [u8], errors: &mut Diagnostics) {
@@ -142,12 +163,11 @@ fn plt(linker: &Linker) -> Result<Vec<u8>, Diagnostic> {
     Ok(out)
 }
 
-fn file_headers(linker: &Linker, sections_at: u64, sections: u16) -> Vec<u8> {
+fn put_file_headers(out: &mut Vec<u8>, linker: &Linker, sections_at: u64, sections: u16) {
     const IDENTITY: [u8; 16] = *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0";
     let kind = if linker.plan.image.moves() { elf::ET_DYN } else { elf::ET_EXEC };
     let entry = linker.live.entry.map_or(0, |entry| linker.address(entry));
     let segments = &linker.layout.segments;
-    let mut out = Vec::new();
     out.put(&IDENTITY).u16(kind.0).u16(linker.machine.number.0).u32(1);
     out.u64(entry).u64(HEADER_SIZE).u64(sections_at).u32(0).u16(HEADER_SIZE as u16);
     out.u16(SEGMENT_SIZE as u16).u16(segments.len() as u16);
@@ -156,7 +176,6 @@ fn file_headers(linker: &Linker, sections_at: u64, sections: u16) -> Vec<u8> {
         out.u32(it.kind.0).u32(it.flags).u64(it.offset).u64(it.address).u64(it.address);
         out.u64(it.file_size).u64(it.size).u64(it.align);
     }
-    out
 }
 
 fn section_header(linker: &Linker, section: &Section, name: u32) -> SectionHeader {
@@ -179,13 +198,4 @@ fn section_header(linker: &Linker, section: &Section, name: u32) -> SectionHeade
     };
     let (kind, entry_size) = (part.kind(), part.entry_size());
     SectionHeader { name, kind, flags, address, offset, size, link, info, align, entry_size }
-}
-
-fn section_headers(headers: &[SectionHeader]) -> Vec<u8> {
-    let mut out = Vec::new();
-    for it in headers {
-        out.u32(it.name).u32(it.kind.0).u64(it.flags).u64(it.address).u64(it.offset).u64(it.size);
-        out.u32(it.link).u32(it.info).u64(it.align).u64(it.entry_size);
-    }
-    out
 }

@@ -249,12 +249,16 @@ impl Planner<'_, '_> {
 
     fn pins(&self, atom: &Atom, reference: &Reference, rule: Rule) -> bool {
         let is_absolute = self.plan.reach[reference.symbol] == Reach::Absolute;
-        rule.operand == Operand::Address
-            && match rule.base {
-                Base::Zero => !is_absolute && !loader_can_write(atom, rule),
-                Base::OwnPage => false,
-                _ => is_absolute,
+        match (rule.operand, rule.base) {
+            (Operand::Address, Base::Zero) => !is_absolute && !loader_can_write(atom, rule),
+            (Operand::Address, Base::OwnPage) => false,
+            (Operand::Address, _) => is_absolute,
+            // A call to a missing weak function never runs.
+            (Operand::Call, _) => {
+                is_absolute && self.program.symbols[reference.symbol].definition != Definition::None
             }
+            _ => false,
+        }
     }
 
     #[inline]
@@ -281,6 +285,9 @@ impl Planner<'_, '_> {
             rule.operand == Operand::GotStart || matches!(rule.base, Base::Got | Base::GotPage);
 
         let (image, reach) = (self.plan.image, self.plan.reach[reference.symbol]);
+        if image == Image::Library && self.pins(atom, reference, rule) {
+            return Err(NOT_FOR_LIBRARIES);
+        }
         match rule.operand {
             Operand::Address => return self.address(id, atom, reference, rule),
             Operand::Call if reach == Reach::Loader => _ = self.entry(reference.symbol),
@@ -314,8 +321,7 @@ impl Planner<'_, '_> {
             self.hold_address(Spot::Atom(id, offset), self.machine.loader.absolute, symbol, addend);
             return Ok(());
         }
-        let is_open = self.plan.reach[symbol] == Reach::Loader;
-        if self.plan.image == Image::Library && (is_open || self.pins(atom, reference, rule)) {
+        if self.plan.image == Image::Library && self.plan.reach[symbol] == Reach::Loader {
             return Err(NOT_FOR_LIBRARIES);
         }
         match self.program.symbols[symbol].definition {

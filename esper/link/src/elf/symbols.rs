@@ -1,20 +1,13 @@
 //! The two symbol tables: the loader's, and the one for debuggers and profilers.
 
+use super::Put;
 use super::layout::Part;
 use super::plan::{StandIn, Value};
 use super::relocate::Linker;
-use super::{Put, Strings};
 use crate::program::{Binding, Definition, SymbolId, SymbolKind, Visibility};
 use object::elf;
 
 pub const SYMBOL_SIZE: u64 = 24;
-
-pub struct Table {
-    pub entries: Vec<u8>,
-    pub names: Vec<u8>,
-    /// Local symbols come first.
-    pub first_global: u32,
-}
 
 pub fn for_loader(linker: &Linker) -> Vec<u8> {
     let mut out = vec![0; SYMBOL_SIZE as usize];
@@ -24,30 +17,55 @@ pub fn for_loader(linker: &Linker) -> Vec<u8> {
     out
 }
 
-/// Every named symbol that is live.
-pub fn for_tools(linker: &Linker) -> Table {
-    let Linker { program, live, .. } = linker;
-    let (mut locals, mut globals) = (Vec::new(), Vec::new());
-    for (id, symbol) in &program.symbols {
-        let is_listed = match symbol.definition {
-            _ if symbol.name.is_empty() || symbol.name.starts_with(b".L") => false,
-            Definition::Atom(atom, _) => live.has(atom),
-            Definition::Import(_) | Definition::Absolute(_) => live.reaches(id),
-            _ => false,
-        };
-        if is_listed {
-            let is_local =
-                symbol.binding == Binding::Local || symbol.visibility == Visibility::Hidden;
-            if is_local { &mut locals } else { &mut globals }.push((id, is_local));
+/// Every named symbol that is live. The null symbol comes before them all.
+#[derive(Default)]
+pub struct Table {
+    locals: Vec<SymbolId>,
+    globals: Vec<SymbolId>,
+    pub names_size: u64,
+}
+
+impl Table {
+    pub fn new(Linker { program, live, .. }: &Linker) -> Table {
+        let mut table = Table { names_size: 1, ..Table::default() };
+        for (id, symbol) in &program.symbols {
+            let is_live = match symbol.definition {
+                Definition::Atom(atom, _) => live.has(atom),
+                Definition::Import(_) | Definition::Absolute(_) => live.reaches(id),
+                _ => false,
+            };
+            if is_live && !matches!(symbol.name, [] | [b'.', b'L', ..]) {
+                let is_local =
+                    symbol.binding == Binding::Local || symbol.visibility == Visibility::Hidden;
+                if is_local { &mut table.locals } else { &mut table.globals }.push(id);
+                table.names_size += symbol.name.len() as u64 + 1;
+            }
         }
+        table
     }
-    let mut entries = Vec::with_capacity((1 + locals.len() + globals.len()) * SYMBOL_SIZE as usize);
-    entries.resize(SYMBOL_SIZE as usize, 0);
-    let mut names = Strings::default();
-    for &(id, is_local) in locals.iter().chain(&globals) {
-        put_symbol(&mut entries, linker, id, names.add(program.symbols[id].name), is_local);
+
+    pub fn first_global(&self) -> u32 {
+        self.locals.len() as u32 + 1
     }
-    Table { entries, names: names.0, first_global: locals.len() as u32 + 1 }
+
+    pub fn size(&self) -> u64 {
+        (u64::from(self.first_global()) + self.globals.len() as u64) * SYMBOL_SIZE
+    }
+
+    /// Appends the symbols, and then their names.
+    pub fn write(&self, linker: &Linker, out: &mut Vec<u8>) {
+        let all = || {
+            self.locals.iter().chain(&self.globals).map(|&id| (id, linker.program.symbols[id].name))
+        };
+        out.put(&[0; SYMBOL_SIZE as usize]);
+        let mut offset = 1;
+        for (index, (id, name)) in all().enumerate() {
+            put_symbol(out, linker, id, offset, index < self.locals.len());
+            offset += name.len() as u32 + 1;
+        }
+        out.push(0);
+        all().for_each(|(_, name)| out.put(name).push(0));
+    }
 }
 
 fn put_symbol(out: &mut Vec<u8>, linker: &Linker, id: SymbolId, name: u32, is_local: bool) {
