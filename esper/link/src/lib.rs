@@ -19,6 +19,8 @@ mod program;
 mod resolve;
 mod search;
 
+pub use search::FileBytes;
+
 use esper_ir::{Diagnostics, Target};
 use std::path::PathBuf;
 

@@ -2,8 +2,10 @@
 
 use esper_ir::entity::{EntitySet, PrimaryMap, entity_impl, packed_option::PackedOption};
 use esper_ir::{Code, Diagnostic};
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 macro_rules! ids {
@@ -238,8 +240,17 @@ pub struct Program<'a> {
     pub bounds: PrimaryMap<BoundId, Bound<'a>>,
     pub entry: Option<SymbolId>,
     pub dynamic_entry: Option<SymbolId>,
-    /// Each name that is not local.
-    pub globals: FxHashMap<&'a [u8], SymbolId>,
+    /// Each name that is not local, with its hash, so that the table grows without reading names.
+    globals: HashTable<(u32, SymbolId)>,
+}
+
+fn hash_of(name: &[u8]) -> u32 {
+    FxBuildHasher.hash_one(name) as u32
+}
+
+/// The table uses both ends of a hash.
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl<'a> Program<'a> {
@@ -249,15 +260,22 @@ impl<'a> Program<'a> {
         self.atoms.reserve(bytes / 128);
         self.symbols.reserve(bytes / 96);
         self.references.reserve(bytes / 48);
+        self.globals.reserve(bytes / 256, |&(hash, _)| widened(hash));
     }
 
     pub fn find(&self, name: &[u8]) -> Option<SymbolId> {
-        self.globals.get(name).copied()
+        let hash = hash_of(name);
+        let is_it = |&(other, id): &(u32, SymbolId)| other == hash && self.symbols[id].name == name;
+        self.globals.find(widened(hash), is_it).map(|&(_, id)| id)
     }
 
     pub fn intern(&mut self, name: &'a [u8]) -> SymbolId {
-        let undefined = || self.symbols.push(Symbol::new(name, Binding::Global, Definition::None));
-        *self.globals.entry(name).or_insert_with(undefined)
+        self.find(name).unwrap_or_else(|| {
+            let id = self.symbols.push(Symbol::new(name, Binding::Global, Definition::None));
+            let hash = hash_of(name);
+            self.globals.insert_unique(widened(hash), (hash, id), |&(hash, _)| widened(hash));
+            id
+        })
     }
 
     /// Merges what one object says of a global name. The error is a second strong definition.

@@ -1,15 +1,63 @@
 //! Finds and reads the files that `-l` and linker scripts name.
 
 use crate::{Input, Options};
-use esper_ir::{Arch, Code, Diagnostic, Target};
-use std::borrow::Cow;
+use esper_ir::{Arch, Code, Diagnostic, Target, limits};
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+/// The contents of a file, for an [`Input`].
+pub struct FileBytes(Box<dyn AsRef<[u8]> + Send + Sync>);
+
+impl FileBytes {
+    /// Below this size, copying a file is quicker than mapping it.
+    const MAPPED_SIZE: u64 = 16 << 10;
+
+    /// A large file is mapped, so it must not be rewritten in place while this exists.
+    pub fn read(path: &Path) -> Result<FileBytes, Diagnostic> {
+        let read = || -> io::Result<FileBytes> {
+            let file = fs::File::open(path)?;
+            if file.metadata()?.len() >= Self::MAPPED_SIZE {
+                // SAFETY: like every linker, we count on inputs staying as they are during a link.
+                return Ok(FileBytes(Box::new(unsafe { memmap2::Mmap::map(&file) }?)));
+            }
+            let mut bytes = Vec::new();
+            // A device may never end.
+            file.take(limits::FILE_SIZE as u64).read_to_end(&mut bytes)?;
+            Ok(FileBytes(Box::new(bytes)))
+        };
+        read().map_err(|error| {
+            Code::LinkIo.says(format!("cannot read '{}': {error}", path.display()))
+        })
+    }
+}
+
+impl std::ops::Deref for FileBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        (*self.0).as_ref()
+    }
+}
+
+enum File<'a> {
+    Given(Input<'a>),
+    Found(String, FileBytes),
+}
+
+impl File<'_> {
+    fn input(&self) -> Input<'_> {
+        match self {
+            File::Given(input) => *input,
+            File::Found(name, bytes) => Input { name, bytes },
+        }
+    }
+}
 
 /// Every file of a link, in order, with each script replaced by the files that it lists.
 pub struct Files<'a> {
     options: &'a Options,
-    files: Vec<(Cow<'a, str>, Cow<'a, [u8]>)>,
+    files: Vec<File<'a>>,
     /// Empty until the first search, so that a link without libraries touches no folder.
     folders: Vec<PathBuf>,
     seen: Vec<PathBuf>,
@@ -19,7 +67,7 @@ impl<'a> Files<'a> {
     pub fn new(inputs: &[Input<'a>], options: &'a Options) -> Result<Files<'a>, Diagnostic> {
         let mut files = Files { options, files: Vec::new(), folders: Vec::new(), seen: Vec::new() };
         for input in inputs {
-            files.add(input.name.into(), input.bytes.into())?;
+            files.add(File::Given(*input))?;
         }
         for name in &options.libraries {
             files.add_library(name)?;
@@ -37,7 +85,7 @@ impl<'a> Files<'a> {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> + Clone {
-        self.files.iter().map(|(name, bytes)| Input { name, bytes })
+        self.files.iter().map(File::input)
     }
 
     fn add_library(&mut self, name: &str) -> Result<(), Diagnostic> {
@@ -69,29 +117,27 @@ impl<'a> Files<'a> {
     }
 
     fn read(&mut self, path: &Path) -> Result<(), Diagnostic> {
-        let name = path.to_string_lossy().into_owned();
-        let failed = |error| Code::LinkIo.says(format!("cannot read {name}: {error}"));
         // Reading each file once also ends a script that lists itself.
-        let identity = path.canonicalize().map_err(failed)?;
+        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if self.seen.contains(&identity) {
             return Ok(());
         }
         self.seen.push(identity);
-        let bytes = fs::read(path).map_err(failed)?;
-        self.add(name.into(), bytes.into())
+        self.add(File::Found(path.display().to_string(), FileBytes::read(path)?))
     }
 
-    fn add(&mut self, name: Cow<'a, str>, bytes: Cow<'a, [u8]>) -> Result<(), Diagnostic> {
-        let Some(words) = script_words(&bytes) else {
-            self.files.push((name, bytes));
+    fn add(&mut self, file: File<'a>) -> Result<(), Diagnostic> {
+        let Input { name, bytes } = file.input();
+        let Some(words) = script_words(bytes) else {
+            self.files.push(file);
             return Ok(());
         };
-        for listed in listed_files(&name, &words)? {
-            let beside = Path::new(&*name).with_file_name(listed);
+        for listed in listed_files(name, &words)? {
+            let beside = Path::new(name).with_file_name(listed);
             match listed.strip_prefix("-l") {
                 Some(library) => self.add_library(library)?,
                 None if beside.is_file() => self.read(&beside)?,
-                None => self.add_first_of(&[listed.to_owned()], &name)?,
+                None => self.add_first_of(&[listed.to_owned()], name)?,
             }
         }
         Ok(())

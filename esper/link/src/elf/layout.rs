@@ -22,6 +22,7 @@ pub const SEGMENT_SIZE: u64 = 56;
 /// Where an image that does not move is loaded.
 const FIXED_BASE: u64 = 0x40_0000;
 const MEMORY_LIMIT: u64 = 1 << 40;
+const OFFSET_BITS: u32 = 48;
 /// Section numbers from here on have special meanings.
 const SECTION_LIMIT: usize = 0xff00 - 4;
 
@@ -158,8 +159,8 @@ pub struct Layout<'a> {
     pub base: u64,
     pub sections: Vec<Section<'a>>,
     pub segments: Vec<Segment>,
-    /// Of each live atom: its index in `sections`, and its offset there.
-    places: SecondaryMap<AtomId, (u32, u64)>,
+    /// Of each live atom: its index in `sections`, above its offset there.
+    places: SecondaryMap<AtomId, u64>,
     /// The index in `sections` of each part, by its usual name.
     parts: [Option<usize>; Part::COUNT],
     /// Where the sections end in the file.
@@ -232,14 +233,14 @@ impl<'a> Layout<'a> {
             }
             for &id in &section.atoms {
                 let Atom { size, align, .. } = program.atoms[id];
-                total = total.saturating_add(size);
+                total = total.saturating_add(size).saturating_add(align.into());
                 if total > MEMORY_LIMIT {
                     let place = program.describe(id, 0);
                     let message = format!("with {place} the image exceeds {MEMORY_LIMIT} bytes");
                     return Err(Code::LinkOutOfRange.says(message));
                 }
                 let offset = section.size.next_multiple_of(align.into());
-                self.places[id] = (index as u32, offset);
+                self.places[id] = (index as u64) << OFFSET_BITS | offset;
                 section.size = offset + size;
                 section.align = section.align.max(align.into());
             }
@@ -339,12 +340,12 @@ impl<'a> Layout<'a> {
 
     #[inline]
     pub fn section_of(&self, atom: AtomId) -> usize {
-        self.places[atom].0 as usize
+        (self.places[atom] >> OFFSET_BITS) as usize
     }
 
     #[inline]
     pub fn address(&self, atom: AtomId) -> u64 {
-        self.sections[self.section_of(atom)].address + self.places[atom].1
+        self.sections[self.section_of(atom)].address + self.places[atom] % (1 << OFFSET_BITS)
     }
 
     pub fn thread_block(&self) -> Option<&Segment> {

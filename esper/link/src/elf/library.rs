@@ -19,7 +19,6 @@ pub fn read<'a>(resolver: &mut Resolver<'a>, input: Input<'a>) -> Result<(), Dia
     let library = resolver.add_library(soname(&sections, input.bytes)?.unwrap_or(file_name));
     let table = sections.symbols(LE, input.bytes, elf::SHT_DYNSYM).map_err(corrupt)?;
     let versions = sections.versions(LE, input.bytes).map_err(corrupt)?.unwrap_or_default();
-    resolver.program.globals.reserve(table.len());
 
     for (index, symbol) in table.enumerate().filter(|(_, symbol)| !symbol.is_local()) {
         let name = table.symbol_name(LE, symbol).map_err(corrupt)?;

@@ -126,8 +126,6 @@ impl<'a> Object<'_, 'a> {
     }
 
     fn read_symbols(&mut self) -> Result<(), Diagnostic> {
-        let globals = self.table.iter().filter(|symbol| !symbol.is_local()).count();
-        self.resolver.program.globals.reserve(globals);
         for (index, raw) in self.table.enumerate() {
             let mut symbol = self.read_symbol(index, raw)?;
             let own = symbol.definition;

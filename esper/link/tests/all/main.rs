@@ -4,5 +4,6 @@ mod bad_input;
 mod debugging;
 mod dynamic;
 mod liveness;
+mod own_objects;
 mod shop;
 mod symbols;

@@ -64,6 +64,12 @@ pub struct File {
     pub bytes: Vec<u8>,
 }
 
+impl File {
+    pub fn input(&self) -> Input<'_> {
+        Input { name: &self.name, bytes: &self.bytes }
+    }
+}
+
 pub struct Shop {
     pub target: Target,
     compiler: &'static [&'static str],
@@ -206,8 +212,7 @@ impl Shop {
 }
 
 pub fn link(files: &[&File], options: &Options) -> Result<Linked, Diagnostics> {
-    let inputs: Vec<_> =
-        files.iter().map(|it| Input { name: &it.name, bytes: &it.bytes }).collect();
+    let inputs: Vec<_> = files.iter().map(|file| file.input()).collect();
     esper_link::link(&inputs, options)
 }
 
