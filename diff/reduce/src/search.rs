@@ -15,9 +15,13 @@ use esper_gen::Program;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
 
-/// All that follows the first failing candidate of a batch is wasted, so a batch holds about as many
-/// instructions as an outside compiler takes in the time that it needs to start.
-const BATCH_INSTRUCTIONS: usize = 2000;
+/// All that follows the first failing candidate of a batch is wasted. So after a success a batch holds
+/// about as many instructions as an outside compiler takes in the time that it needs to start, and it
+/// doubles with each batch that gains nothing.
+const SMALLEST_BATCH: usize = 500;
+const LARGEST_BATCH: usize = 4000;
+/// What a candidate costs by being there at all, in instructions.
+const CANDIDATE_COST: usize = 50;
 
 /// Where a round is: at the edits `start..start + length` of one reducer.
 #[derive(Clone, Copy)]
@@ -48,6 +52,8 @@ pub(crate) struct Search<'t> {
     pieces: usize,
     /// Whether this round has passed over any edit for that reason.
     is_coarse: bool,
+    /// How many instructions the next batch may hold.
+    batch_budget: usize,
 }
 
 impl<'t> Search<'t> {
@@ -63,6 +69,7 @@ impl<'t> Search<'t> {
             narrowed_at: vec![usize::MAX; REDUCERS.len()],
             pieces: 4,
             is_coarse: false,
+            batch_budget: SMALLEST_BATCH,
         }
     }
 
@@ -118,7 +125,10 @@ impl<'t> Search<'t> {
             {
                 self.accept(candidates.swap_remove(index));
                 cursor = origins[index].0;
-            } else if let Some(prepare) = self.due_to_narrow(cursor.reducer) {
+                continue;
+            }
+            self.batch_budget = LARGEST_BATCH.min(2 * self.batch_budget);
+            if let Some(prepare) = self.due_to_narrow(cursor.reducer) {
                 self.narrow(cursor.reducer, prepare);
                 cursor = Cursor::at(cursor.reducer + 1);
             }
@@ -150,7 +160,7 @@ impl<'t> Search<'t> {
                     (cursor.start, cursor.length) = (0, cursor.length.div_ceil(2));
                 }
                 let is_full = candidates.len() >= self.test.batch_size().max(1);
-                if is_full || instructions >= BATCH_INSTRUCTIONS || self.test.should_stop() {
+                if is_full || instructions >= self.batch_budget || self.test.should_stop() {
                     return (candidates, origins);
                 }
                 let end = edits.len().min(cursor.start + if is_single { 1 } else { cursor.length });
@@ -159,7 +169,7 @@ impl<'t> Search<'t> {
                     && let Some(hash) = self.admit(&program)
                     && origins.iter().all(|origin| origin.1 != hash)
                 {
-                    instructions += program.unit.instruction_count();
+                    instructions += CANDIDATE_COST + program.unit.instruction_count();
                     candidates.push(program);
                     origins.push((*cursor, hash));
                 }
@@ -245,6 +255,7 @@ impl<'t> Search<'t> {
 
     fn accept(&mut self, program: Program) {
         self.test.improved(&program);
+        self.batch_budget = SMALLEST_BATCH;
         self.best_weight = weight(&program);
         self.best = View::new(program, self.oracle.limits);
     }
