@@ -3,7 +3,7 @@
 //! A buffer holds no pointers and no loose NaNs. A *window* is a pointer to at least [`WINDOW`]
 //! writable bytes of one; every pointer that passes through a parameter or through memory is one.
 
-use crate::{body::Scope, generator::Generator};
+use crate::{body::Scope, generator::Generator, samples::Samples};
 use esper_ir::{
     BinaryOp, CompareOp, ConvertOp, Global, Init, Op, Symbol, Type, TypeDef, TypeRef, Value,
 };
@@ -43,17 +43,15 @@ pub(crate) struct GlobalBuffer {
 }
 
 impl Generator<'_> {
-    fn buffer_size(&self) -> u64 {
-        self.dice.pick(&[16, 16, 16, 17, 19, 24, 24, 32, 32, 40])
-    }
-
-    /// The size of what comes before a buffer in its object: mostly nothing, else about as much as
-    /// some displacement or one page can hold.
-    fn lead_in(&self) -> u64 {
+    /// How many bytes come before a new buffer in its object, and its size. Mostly it is the whole
+    /// object; else it lies at the limit of some displacement, or ends with a page.
+    fn extent(&self) -> (u64, u64) {
+        let size = self.dice.pick(&[16, 16, 16, 17, 19, 24, 24, 32, 32, 40]);
         if !self.dice.chance(self.mix.habits.big_objects) || self.frequency > 4 {
-            return 0;
+            return (0, size);
         }
-        self.dice.pick(&[128, 256, 512, 4096, 4096, 8192, 32768, 65536]) - self.dice.between(0, 24)
+        let limit = self.dice.pick(&[128, 256, 512, 4096, 4096, 8192, 32768, 65536, 131072]);
+        (limit - self.dice.pick(&[size, self.dice.between(0, 24)]), size)
     }
 
     pub fn bytes_type(&mut self, size: u64) -> TypeRef {
@@ -68,7 +66,7 @@ impl Generator<'_> {
         {
             return known;
         }
-        let (offset, size) = (self.lead_in(), self.buffer_size());
+        let (offset, size) = self.extent();
         let is_writable = is_writable || self.dice.chance(50);
         let init = match offset > 512 || is_writable && self.dice.chance(15) {
             true => Init::Zero,
@@ -121,7 +119,7 @@ impl Generator<'_> {
     }
 
     pub fn new_buffer(&mut self) {
-        let (lead_in, size) = (self.lead_in(), self.buffer_size());
+        let (lead_in, size) = self.extent();
         let (base, allocation) = if self.dice.chance(35) {
             let length = self.constant(Type::I64, lead_in + size);
             let base = self.pointer(Op::Halloc(length));
@@ -361,7 +359,7 @@ impl Generator<'_> {
     /// What is defined about pointers as values.
     pub fn pointer_play(&mut self) {
         let equality = self.dice.pick(&[CompareOp::Eq, CompareOp::Ne]);
-        let (op, a, b) = match self.dice.below(8) {
+        let (op, a, b) = match self.dice.below(9) {
             0..3 => {
                 let buffer = self.buffer(false, Life::Scope);
                 (self.compare_op(Type::Ptr), self.address(buffer, 1), self.address(buffer, 1))
@@ -384,6 +382,19 @@ impl Generator<'_> {
                 };
                 return self.effect(Op::Free(allocation));
             }
+            // An initialiser that points outside its object.
+            6 => {
+                let target = self.global_buffer(true);
+                let away = self.dice.pick(&[-1, -8, -4096, 1 << 20]);
+                let init = Init::Address(target.symbol, target.offset as i64 + away);
+                let global = Global { ty: Type::Ptr.into(), is_const: self.dice.chance(50), init };
+                let holder = self.declare_global("pointer", global);
+                let holder = self.pointer(Op::Addr(holder));
+                let outside = self.load(Type::Ptr, holder);
+                let inside = self.offset(outside, -away as u64);
+                let value = self.load(Type::I32, inside);
+                return self.define(value);
+            }
             _ => {
                 let condition = self.condition();
                 let (a, b) = (self.window(Life::Frame), self.window(Life::Frame));
@@ -392,8 +403,7 @@ impl Generator<'_> {
             }
         };
         let result = self.compare(op, a, b);
-        *self.samples_mut(result) =
-            crate::samples::Samples::guess(Type::I8, self.emitted).map(|bits| bits & 1);
+        *self.samples_mut(result) = Samples::guess(Type::I8, self.emitted).map(|bits| bits & 1);
         self.body.pending.push(result);
         self.body.conditions.push(result);
     }

@@ -170,8 +170,7 @@ impl Generator<'_> {
         let recurses = contract.levels.filter(|_| !matches!(duty, Duty::CallBack(_)));
         self.repeated(recurses.unwrap_or(1), |g| {
             g.begin_body(&params, runs);
-            // Large units get some large functions.
-            let most = if g.dice.chance(10) { 8 + g.limit / 100 } else { 6 };
+            let most = if g.dice.chance(10) { 14 } else { 6 };
             g.some_statements(most);
             match duty {
                 Duty::None => {}

@@ -5,7 +5,7 @@ use crate::{
     body::Body,
     buffers::GlobalBuffer,
     calls::Routine,
-    constants::Palette,
+    constants::{self, Palette},
     dice::Dice,
     mix::Mix,
     objects::Object,
@@ -36,7 +36,7 @@ pub(crate) struct Generator<'a> {
     pub aggregates: Vec<TypeRef>,
     /// For each float type, a table of its special values.
     pub float_tables: [Option<Symbol>; 2],
-    pub print: Option<Symbol>,
+
     pub trap_handler: Option<Symbol>,
     /// Instructions so far, and the number at which no further statement starts.
     pub emitted: usize,
@@ -70,7 +70,7 @@ pub(crate) fn generate(bytes: &[u8], config: &Config) -> (Program, usize) {
         global_objects: Vec::new(),
         aggregates: Vec::new(),
         float_tables: [None; 2],
-        print: None,
+
         trap_handler: None,
         emitted: 0,
         // What is still open at the limit takes some instructions to observe and close.
@@ -132,9 +132,7 @@ impl Generator<'_> {
         let mut last = [None; Type::ALL.len()];
         let args = params.iter().map(|&ty| {
             let bits = match last[ty as usize] {
-                Some(other) if self.dice.chance(20) => {
-                    crate::constants::related(&self.dice, ty, other)
-                }
+                Some(other) if self.dice.chance(20) => constants::related(&self.dice, ty, other),
                 _ => self.palette.input(&self.dice, ty),
             };
             *last[ty as usize].insert(bits)
@@ -169,6 +167,14 @@ impl Generator<'_> {
 
     /// Adds up to `most` statements, and fewer where few runs come.
     pub fn some_statements(&mut self, most: usize) {
+        // Large units get some large regions and functions, and with them long branches.
+        if self.limit > 1000
+            && self.frequency <= 4
+            && self.crowd >= 6.0
+            && self.dice.below(self.limit / 40) == 0
+        {
+            return self.statements(self.dice.below(self.limit / 40));
+        }
         let count = self.dice.between(1, most as u64) as usize;
         self.statements(count.min(self.crowd as usize));
     }

@@ -155,14 +155,22 @@ impl Generator<'_> {
 
     pub fn print(&mut self) {
         let value = self.existing(Type::I64);
-        self.print_value(value);
-        self.spend(value);
+        if self.needs_invoke(false) {
+            let call =
+                Call { callee: self.print_function().into(), args: Values::from_slice(&[value]) };
+            let call = self.body.function.calls.push(call);
+            self.invoke(call, &[]);
+        } else {
+            self.print_value(value);
+        }
+    }
+
+    fn print_function(&mut self) -> Symbol {
+        self.runtime_function(abi::PRINT_I64, &[Type::I64])
     }
 
     pub fn print_value(&mut self, value: Value) {
-        let print =
-            self.print.unwrap_or_else(|| self.runtime_function(abi::PRINT_I64, &[Type::I64]));
-        self.print = Some(print);
+        let print = self.print_function();
         self.call_for_effect(print, &[value]);
     }
 

@@ -130,7 +130,15 @@ impl Generator<'_> {
 
     /// Code that never runs, but must compile and must not disturb the rest.
     pub fn dead_end(&mut self) {
-        match self.dice.below(4) {
+        match self.dice.below(5) {
+            // A function that nothing calls.
+            4 => {
+                let signature = Signature::new(&[self.number_type()], &[]);
+                self.helper_function("unused", signature, |g, _| match g.dice.chance(50) {
+                    true => Terminator::Unreachable,
+                    false => Terminator::Return(Default::default()),
+                });
+            }
             // A ring of empty blocks.
             0 => {
                 let (condition, truth) = self.certainty();

@@ -42,6 +42,18 @@ impl Generator<'_> {
         let types: Types =
             results.iter().copied().chain(extra.map(|value| self.ty(value))).collect();
         let (next, pad_block) = (self.new_block(&types), pad.block);
+        // The block that receives the results may have another predecessor.
+        if self.dice.chance(15) {
+            let condition = self.condition();
+            let args = self.gather(
+                self.body.pending.len(),
+                &types,
+                Promise { life: Life::Frame, exact_floats: true },
+            );
+            let calling = self.new_block(&[]);
+            self.branch(condition, calling, Edge { block: next, args });
+            self.enter(calling);
+        }
         self.terminate(Terminator::Invoke(call, [Edge::new(next, extra.as_slice()), pad]));
         if let (None, Some(old)) = (self.body.handler, self.body.held) {
             // A throw inside a pad: one of the two exceptions ends, and the other goes on.
