@@ -2,26 +2,26 @@
 
 use crate::{Mistake, Specimen, table::Form};
 use esper::ir::{
-    Builder, Code, CodegenOptions, Diagnostic, Diagnostics, Function, Symbol, Target, Unit,
-    entity::SecondaryMap, parse_bytes, verify,
+    Builder, Code, Diagnostic, Diagnostics, Function, Symbol, Target, Unit, entity::SecondaryMap,
+    parse_bytes, verify,
 };
 use esper::vm::{Ending, Limits, Vm};
+use esper::{Backend, Options, Runner};
 use std::sync::{Arc, Mutex};
 use std::{error, fmt};
 
 /// Far above what a generated run needs, and quick to reach.
 pub(crate) const LIMITS: Limits = Limits { steps: 30_000, depth: 200, memory: 16 << 20 };
 
-type BackEnd = fn(&Unit, &CodegenOptions) -> Result<(), Diagnostic>;
-
-const BACK_ENDS: &[(&str, Target, BackEnd)] = &[
-    ("the C emitter", Target::X86_64Linux, |unit, options| esper::emit::c(unit, options).map(drop)),
-    ("the LLVM emitter", Target::Arm64Linux, |unit, options| {
-        esper::emit::llvm(unit, options).map(drop)
-    }),
-    ("the WebAssembly emitter", Target::Wasm32, |unit, options| {
-        esper::emit::wasm(unit, options).map(drop)
-    }),
+const BACK_ENDS: &[(Backend, Target)] = &[
+    (Backend::C, Target::X86_64Linux),
+    (Backend::Llvm, Target::Arm64Linux),
+    (Backend::Wasm, Target::Wasm32),
+    (Backend::Obj, Target::X86_64Linux),
+    (Backend::Obj, Target::Arm64Linux),
+    (Backend::Exe, Target::X86_64Linux),
+    (Backend::Lib, Target::Arm64Linux),
+    (Backend::Ir, Target::X86_64Linux),
 ];
 
 /// An entry point gave other codes than the planted ones.
@@ -60,7 +60,11 @@ impl Specimen {
     pub fn check(&self) -> Result<(), Failure> {
         match self.mistakes.first().map(|mistake| mistake.form) {
             Some(Form::Run(..)) => self.check_run(),
-            Some(Form::Layout) => self.check_layout(),
+            Some(Form::Layout) => {
+                self.check_back_ends(&self.mistakes, &mut self.parsed()?, |target| {
+                    if target == Target::Wasm32 { Target::X86_64Linux } else { Target::Wasm32 }
+                })
+            }
             _ => self.check_invalid(),
         }
     }
@@ -98,7 +102,7 @@ impl Specimen {
         &self,
         entry_point: &str,
         mistakes: &[&Mistake],
-        mut unit: Unit,
+        unit: &mut Unit,
         attempt: impl FnOnce(&mut Unit) -> Option<Diagnostics>,
     ) -> Result<(), Failure> {
         let heard = Arc::new(Mutex::new(Diagnostics::default()));
@@ -106,7 +110,7 @@ impl Specimen {
         unit.set_sink(Some(Arc::new(move |diagnostic: &Diagnostic| {
             sink.lock().expect("the sink does not panic").push(diagnostic.clone());
         })));
-        self.expect(entry_point, mistakes, attempt(&mut unit))?;
+        self.expect(entry_point, mistakes, attempt(unit))?;
         let heard = heard.lock().expect("the sink does not panic").clone();
         self.expect(&format!("the sink of {entry_point}"), mistakes, Some(heard))
     }
@@ -126,10 +130,34 @@ impl Specimen {
         if edits.is_empty() {
             return Ok(());
         }
-        self.expect_reported("the verifier", &edits, self.edited.clone(), |unit| {
-            verify(unit).err()
+        let mut unit = self.edited.clone();
+        self.expect_reported("the verifier", &edits, &mut unit, |unit| verify(unit).err())?;
+        self.expect_reported("the optimiser", &edits, &mut unit, |unit| {
+            esper::optimize(unit).err()
         })?;
-        self.expect_reported("the builder", &edits, self.edited.clone(), |unit| rebuild(unit).err())
+        self.expect_reported("the VM", &edits, &mut unit, |unit| Runner::new(unit, LIMITS).err())?;
+        self.check_back_ends(&edits, &mut unit, |target| target)?;
+        self.expect_reported("the builder", &edits, &mut unit, |unit| rebuild(unit).err())
+    }
+
+    /// `layout` gives the target to lay the unit out for, from the one to compile it for.
+    fn check_back_ends(
+        &self,
+        mistakes: &[&Mistake],
+        unit: &mut Unit,
+        layout: fn(Target) -> Target,
+    ) -> Result<(), Failure> {
+        BACK_ENDS.iter().try_for_each(|&(backend, target)| {
+            unit.layout_for(layout(target));
+            let compile =
+                |unit: &mut Unit| esper::compile(unit, backend, &Options::new(target)).err();
+            self.expect_reported(
+                &format!("the {backend} back end for {target}"),
+                mistakes,
+                unit,
+                compile,
+            )
+        })
     }
 
     /// The text, for a specimen whose unit is valid.
@@ -157,20 +185,6 @@ impl Specimen {
                 "the VM, on ${name}{args:?} of the {origin} unit with {pointer_size}-byte pointers,"
             );
             self.expect(&entry_point, &self.mistakes, failure)?;
-        }
-        Ok(())
-    }
-
-    fn check_layout(&self) -> Result<(), Failure> {
-        let mut unit = self.parsed()?;
-        for &(name, target, compile) in BACK_ENDS {
-            let other = if target == Target::Wasm32 { Target::X86_64Linux } else { Target::Wasm32 };
-            unit.layout_for(other);
-            self.expect(
-                name,
-                &self.mistakes,
-                compile(&unit, &CodegenOptions::new(target)).err().map(Into::into),
-            )?;
         }
         Ok(())
     }
