@@ -2,6 +2,7 @@
 
 use super::Passes::{self, Checked, Standard};
 use super::WasmBackend::{self, Cranelift, Pulley, Winch};
+use super::diagnostics::PlantedErrors;
 use super::interpreted::Interpreted;
 use super::tools::{self, Words, words};
 use super::{Engine, Lane, Missing};
@@ -28,6 +29,7 @@ const BUILT_IN: &[Row] = &[
     Row("text", "text", 16, PLAIN, "print, parse and run", || own(Interpreted::Text)),
     Row("archive", "archive", 16, PLAIN, "serialize, deserialize and run", || own(Interpreted::Archive)),
     Row("merge", "merge", 16, PLAIN, "split into several units, merge and run", || own(Interpreted::Merge)),
+    Row("diagnostics", "diagnostics", 16, PLAIN, "put known errors into the unit, and check their codes", || own(PlantedErrors)),
 
     Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
     Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),

@@ -151,7 +151,8 @@ impl Planter {
             })
         });
         let Some(run) = returning else {
-            return self.with_function(program.unit.to_string(), declarations, body);
+            // Even its globals may be too much for the limits, so the mistake stands alone.
+            return self.with_function(String::new(), declarations, body);
         };
         self.specimen.run = (program.unit.decls[run.entry].name().to_owned(), run.args.clone());
         vms.iter_mut().for_each(Vm::keep_coverage);

@@ -35,3 +35,17 @@ fn a_unit_without_functions_takes_mistakes_too() {
 fn the_check_can_fail() {
     self_test().unwrap();
 }
+
+#[test]
+fn written_units_take_mistakes_too() {
+    let mut units = 0;
+    for folder in ["corpus/diagnostics", "corpus/examples", "corpus/unwinding"] {
+        for file in std::fs::read_dir(crate::in_repository(folder)).unwrap() {
+            let Ok(unit) = esper::load(file.unwrap().path()) else { continue };
+            let program = Program { unit, runs: Vec::new() };
+            (0..20).for_each(|entropy| check_program(&program, units * 20 + entropy).unwrap());
+            units += 1;
+        }
+    }
+    assert!(units > 50);
+}
