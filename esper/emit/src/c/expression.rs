@@ -94,8 +94,8 @@ impl Expressions<'_> {
         match (self.body.constant(value), self.body.function[value]) {
             (Some(bits), _) if ty.is_float() => self.write_float(f, ty, bits),
             (Some(bits), _) => integer(ty, bits).fmt(f),
-            (_, Op::Addr(symbol)) => write!(f, "(ptr){}", self.file.identifiers[symbol]),
-            (_, Op::Slot(_)) => write!(f, "(ptr){}", self.names.value(value)),
+            (_, Op::Addr(symbol)) => write!(f, "ESP_AT({})", self.file.identifiers[symbol]),
+            (_, Op::Slot(_)) => write!(f, "ESP_AT({})", self.names.value(value)),
             _ if self.body.is_folded(value) => self.write_computation(f, value, is_operand),
             _ => self.names.value(value).fmt(f),
         }

@@ -28,6 +28,13 @@ int raise(int);
 #define ESP_TRAP() __builtin_trap()
 #endif
 
+/* tcc would fold any constant into an address, even one that its 32-bit displacement cannot hold. */
+#ifdef __TINYC__
+#define ESP_AT(object) ((ptr){(ptr)object})
+#else
+#define ESP_AT(object) ((ptr)object)
+#endif
+
 /* Never fuse float operations, and never mistake the unit's functions for the library's. */
 #if defined __clang__
 #pragma STDC FP_CONTRACT OFF
