@@ -2,7 +2,7 @@
 
 use crate::{Backend, Options};
 use esper_ir::{Code, Diagnostic, Diagnostics, Target};
-use esper_link::{DeclaredLibrary, Input, Kind, Linked};
+use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked};
 use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES};
 use std::sync::OnceLock;
 
@@ -109,9 +109,8 @@ pub(crate) fn link_files(
     backend: Backend,
     options: &Options,
 ) -> Result<Linked, Diagnostics> {
-    let read = |path: &std::path::PathBuf| match std::fs::read(path) {
-        Ok(bytes) => Ok((path.display().to_string(), bytes)),
-        Err(error) => Err(Code::LinkIo.says(format!("cannot read '{}': {error}", path.display()))),
+    let read = |path: &std::path::PathBuf| {
+        FileBytes::read(path).map(|bytes| (path.display().to_string(), bytes))
     };
     let files = options.link.inputs.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     let files = files.iter().map(|(name, bytes)| Input { name, bytes });
