@@ -39,4 +39,4 @@ pub use target::{Arch, CodegenOptions, Features, Format, OptLevel, Os, Target};
 pub use text::{parse, parse_bytes};
 pub use types::{Layout, Type, TypeDef, TypeRef, Types};
 pub use unit::Unit;
-pub use verify::{verify, verify_function};
+pub use verify::{verify, verify_declaration, verify_function};

@@ -52,7 +52,8 @@ pub fn verify_function(
     body::verify(decls, &decls[signature], function, decl.loc).or(())
 }
 
-pub(crate) fn verify_declaration(decls: &Decls, symbol: Symbol) -> Result<(), Diagnostic> {
+/// Checks the declaration of `symbol`, and its initialiser if it is a global.
+pub fn verify_declaration(decls: &Decls, symbol: Symbol) -> Result<(), Diagnostic> {
     let decl = &decls[symbol];
     let is_extern = decl.linkage == Linkage::Extern;
     let checked = match &decl.kind {

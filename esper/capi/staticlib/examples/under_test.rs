@@ -1,0 +1,3 @@
+//! The same library as `libesper.a`, for the tests to link.
+
+include!("../src/lib.rs");

@@ -1,0 +1,4 @@
+//! The C API from Rust. The tests in C are in `staticlib/`.
+
+mod headers;
+mod rebuild;
