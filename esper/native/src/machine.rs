@@ -98,9 +98,13 @@ impl RegSet {
         self.0 = self.0 & !(1 << reg.index()) | u64::from(is_member) << reg.index();
     }
 
+    pub fn add_if(&mut self, reg: Reg, condition: bool) {
+        self.0 |= u64::from(condition) << reg.index();
+    }
+
     /// The members that are also in `preferred`, or all of them if none is.
     pub fn preferring(self, preferred: RegSet) -> RegSet {
-        if (self & preferred).is_empty() { self } else { self & preferred }
+        std::hint::select_unpredictable((self & preferred).is_empty(), self, self & preferred)
     }
 
     pub fn iter(mut self) -> impl Iterator<Item = Reg> {
@@ -222,6 +226,7 @@ impl Span {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Inst {
+    /// Those that it reads come first.
     pub operands: Span,
     /// Overwritten besides the results.
     pub clobbers: RegSet,

@@ -7,6 +7,8 @@ mod frame;
 mod inst;
 mod select;
 mod select_float;
+#[cfg(test)]
+mod tests;
 
 use crate::convention::Convention;
 use crate::machine::{Reg, RegSet};

@@ -121,6 +121,8 @@ impl<I: Isa> Lowering<'_, I> {
     pub(super) fn is_wanted(&self, inst: Value) -> bool {
         match self.function[inst] {
             Op::Const(_) => false,
+            // Only a pass may drop an allocation: a runtime counts them, and one can trap.
+            Op::Halloc(_) => true,
             Op::Overflow(..) => self.function.results(inst).any(|r| self.wanted(r).is_some()),
             _ => self.wanted(inst).is_some() || self.function.has_effect(inst),
         }

@@ -209,7 +209,9 @@ impl Liveness {
                     if edge.to <= block || self[param].leader.is_none() {
                         self[param].leader = param.into();
                     }
-                    if self[arg].leader.is_none() {
+                    // Going round a loop matters more than whatever comes after it.
+                    let is_carried = edge.to <= block && self[arg].leader != arg.into();
+                    if self[arg].leader.is_none() || is_carried {
                         self[arg].leader = self[param].leader;
                     }
                 }

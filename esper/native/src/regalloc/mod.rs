@@ -20,6 +20,8 @@ mod liveness;
 mod parallel;
 mod resolve;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use checker::Checker;

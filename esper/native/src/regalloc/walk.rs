@@ -3,6 +3,7 @@
 use super::liveness::{Kind, NONE};
 use super::{Move, Place, Walk};
 use crate::machine::{Inst, Operand, Reg, RegSet, Role, VReg};
+use std::hint::select_unpredictable;
 
 /// Added to the distance of a use outside the current loop.
 const FAR: u64 = 1 << 32;
@@ -32,67 +33,57 @@ impl Walk<'_> {
     #[inline]
     fn allocate<const IS_CONSTRAINED: bool>(&mut self, inst: &Inst) {
         let operands = &self.body.operands[inst.operands.range()];
-        let indexed = || inst.operands.range().zip(operands.iter().copied());
-        let is_free = |operand: Operand| !IS_CONSTRAINED || operand.fixed.is_none();
-
-        // `reserved` is for fixed operands; `locked` is in use by the others.
+        let fixed = |operand: &Operand| operand.fixed.filter(|_| IS_CONSTRAINED);
+        // Only fixed operands may use these.
         let mut reserved = if IS_CONSTRAINED { inst.clobbers } else { RegSet::EMPTY };
-        let mut locked = RegSet::EMPTY;
-        for operand in operands {
-            match (operand.fixed, self.tables.live[operand.vreg].reg) {
-                (Some(fixed), _) if IS_CONSTRAINED => reserved |= fixed,
-                (_, Some(reg)) => locked |= reg,
-                _ => {}
-            }
-        }
+        operands.iter().filter_map(fixed).for_each(|reg| reserved |= reg);
 
-        // `kept` must not receive a result.
-        let mut kept = reserved;
-        for (index, operand) in indexed().filter(|&(_, o)| o.role != Role::Write && is_free(o)) {
-            let place = match self.tables.live[operand.vreg].reg {
-                Some(reg) if !reserved.has(reg) => Place::Reg(reg),
-                _ => self.fetch(operand, index, locked | reserved),
+        // `locked` is read by the instruction, and `kept` must not receive a result.
+        let (mut locked, mut kept, mut vacated) = (reserved, reserved, RegSet::EMPTY);
+        let mut natural = None;
+        let mut rest = inst.operands.range().zip(operands).peekable();
+        while let Some((index, operand)) = rest.next_if(|(_, operand)| operand.is_read()) {
+            let vreg = operand.vreg;
+            let place = match (fixed(operand), self.tables.live[vreg].reg) {
+                (Some(reg), _) => {
+                    self.tables
+                        .parallel
+                        .add(Move { from: self.place_of(vreg), to: Place::Reg(reg) });
+                    Place::Reg(reg)
+                }
+                (_, Some(reg)) if !reserved.has(reg) => Place::Reg(reg),
+                _ => self.fetch(operand, index, locked),
             };
             self.tables.allocation.places[index] = place;
-            if let Place::Reg(reg) = place {
+            let is_last = self.pass_use(vreg, index);
+            let life = &mut self.tables.live[vreg];
+            if let Some(reg) = life.reg {
                 locked |= reg;
-                kept.set(reg, kept.has(reg) || operand.role != Role::Read);
+                kept.add_if(reg, operand.role == Role::ReadLate);
+                vacated.add_if(reg, is_last);
+                life.reg = select_unpredictable(is_last, None, Some(reg));
+                natural = natural.or(select_unpredictable(is_last, Some(reg), None));
             }
         }
-        if IS_CONSTRAINED {
-            self.gather_fixed_reads(inst);
-        }
-
-        let mut vacated = None;
-        for (index, operand) in indexed().filter(|(_, operand)| operand.is_read()) {
-            if self.pass_use(operand.vreg, index)
-                && let Some(reg) = self.tables.live[operand.vreg].reg
-            {
-                self.release(reg);
-                vacated = vacated.or(Some(reg));
-            }
-        }
+        (self.occupied, self.dirty) = (self.occupied - vacated, self.dirty - vacated);
         if IS_CONSTRAINED {
             self.clear_reserved(inst, reserved, locked);
         }
 
         let mut unused = RegSet::EMPTY;
-        for (index, operand) in indexed().filter(|(_, operand)| !operand.is_read()) {
-            let vreg = operand.vreg;
-            let reg = match (operand.fixed, self.tables.live[vreg].reg) {
-                (Some(reg), _) | (_, Some(reg)) => reg,
-                _ => self.take(vreg, kept, vacated),
-            };
-            self.define(vreg, reg);
+        for (index, operand) in rest {
+            let avoid = if operand.role == Role::WriteEarly { kept | locked } else { kept };
+            let reg = fixed(operand).unwrap_or_else(|| self.take(operand.vreg, avoid, natural));
+            self.define(operand.vreg, reg);
             self.tables.allocation.places[index] = Place::Reg(reg);
             kept |= reg;
-            unused.set(reg, self.tables.live[vreg].upcoming == NONE);
+            unused.add_if(reg, self.tables.live[operand.vreg].upcoming == NONE);
         }
         unused.iter().for_each(|reg| self.release(reg));
     }
 
-    /// Finds a place outside `avoid` for an early result, or for an operand that is not in one.
-    fn fetch(&mut self, operand: Operand, index: usize, avoid: RegSet) -> Place {
+    /// Finds a place outside `avoid` for an operand that is not in one.
+    fn fetch(&mut self, operand: &Operand, index: usize, avoid: RegSet) -> Place {
         let vreg = operand.vreg;
         let from = self.place_of(vreg);
         if operand.allows_slot && matches!(from, Place::Slot(_)) {
@@ -108,21 +99,8 @@ impl Walk<'_> {
             Place::Reg(old) => self.relocate(old, reg),
             _ => self.assign(vreg, reg, false),
         }
-        if operand.is_read() {
-            self.insert(Move { from, to: Place::Reg(reg) });
-        }
+        self.insert(Move { from, to: Place::Reg(reg) });
         Place::Reg(reg)
-    }
-
-    fn gather_fixed_reads(&mut self, inst: &Inst) {
-        for index in inst.operands.range() {
-            let operand = self.body.operands[index];
-            if let Some(reg) = operand.fixed.filter(|_| operand.is_read()) {
-                let (from, to) = (self.place_of(operand.vreg), Place::Reg(reg));
-                self.tables.parallel.add(Move { from, to });
-                self.tables.allocation.places[index] = to;
-            }
-        }
     }
 
     /// Gets the values that outlive `inst` out of its way, and brings its fixed operands in.
@@ -139,7 +117,7 @@ impl Walk<'_> {
         }
         for reg in threatened.iter() {
             let vreg = self.holders[reg.index()];
-            let free = self.free_for(vreg, reserved | locked);
+            let free = self.free_for(vreg, locked);
             // Saving one more register in the prologue is too much to pay for a rare call.
             let is_rare = inst.is_call && self.frequency < 0.1;
             let free = if is_rare { free & self.tables.allocation.used } else { free };
@@ -162,7 +140,7 @@ impl Walk<'_> {
         let life = &mut self.tables.live[vreg];
         (life.upcoming, life.previous) = (read.next, read.inst);
         // A constant that was loaded ahead of a loop stays until the end of it.
-        read.is_last && (life.kind != Kind::Constant || life.extent.end <= read.inst + 1)
+        read.is_last & ((life.kind != Kind::Constant) | (life.extent.end <= read.inst + 1))
     }
 
     /// A register outside `avoid` that is free, if need be by eviction.

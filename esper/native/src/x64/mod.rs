@@ -10,6 +10,8 @@ mod inst;
 mod select;
 mod select_bits;
 mod select_float;
+#[cfg(test)]
+mod tests;
 
 use crate::convention::Convention;
 use crate::machine::{Reg, RegSet};
