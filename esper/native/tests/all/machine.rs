@@ -101,3 +101,21 @@ pub fn is_installed(tool: &str) -> bool {
     }
     is_installed
 }
+
+pub fn compile(text: &str, options: &CodegenOptions) -> Vec<u8> {
+    let unit = esper_ir::parse(text, "test.esp").unwrap();
+    esper_ir::verify(&unit).unwrap();
+    esper_native::compile(&unit, options).unwrap()
+}
+
+/// Links a unit with a C program on each machine and with each setting, and checks what it prints.
+pub fn expect_output(unit: &str, c: &str, expected: &str) {
+    for machine in Machine::all() {
+        machine.write("main.c", format!("#include <stdint.h>\n#include <stdio.h>\n{c}"));
+        succeed(machine.cc(&["-O1", "-c", "main.c"]));
+        for options in settings(machine.target) {
+            machine.write("unit.o", compile(unit, &options));
+            assert_eq!(machine.run(&["main.o", "unit.o"]), expected, "{options:?}");
+        }
+    }
+}

@@ -1,2 +1,7 @@
+mod convention;
+mod disassembly;
+mod frames;
 mod generated;
+mod linking;
 mod machine;
+mod sizes;
