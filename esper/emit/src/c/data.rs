@@ -3,10 +3,18 @@
 use super::File;
 use super::syntax::{string, word};
 use esper_ir::entity::SecondaryMap;
-use esper_ir::{Global, Image, Linkage, Symbol};
+use esper_ir::{Global, Image, Init, Linkage, Symbol};
 
 const WORDS_PER_LINE: usize = 8;
 const BYTES_PER_LINE: usize = 64;
+
+/// tcc takes no offset beyond 32 bits in an initialiser, so there a constructor adds it.
+const FAR_OFFSETS: &str = "#ifdef __TINYC__
+#define ESP_FAR(offset) 0
+#else
+#define ESP_FAR(offset) offset
+#endif
+";
 
 pub fn write(file: &File, mut out: &mut String) {
     let symbols = || file.program.symbols();
@@ -18,6 +26,10 @@ pub fn write(file: &File, mut out: &mut String) {
     if globals().next().is_some() {
         out.push('\n');
     }
+    if globals().any(|(_, _, global)| has_far_offset(&global.init)) {
+        out.push_str(FAR_OFFSETS);
+    }
+    let mut constructor = String::new();
     for (symbol, decl, global) in globals() {
         let (storage, linkage) = (file.storage(symbol), file.linkage(symbol));
         if decl.linkage == Linkage::Extern {
@@ -45,6 +57,26 @@ pub fn write(file: &File, mut out: &mut String) {
             _ => write_words(file, &image, size as usize, out),
         }
         out.push_str(";\n");
+        for pointer in image.pointers.iter().filter(|pointer| is_far(pointer.addend)) {
+            let (name, index) = (&file.identifiers[symbol], pointer.offset / size);
+            put!(constructor, "  {name}[{index}] += {:#x};\n", pointer.addend);
+        }
+    }
+    if !constructor.is_empty() {
+        let header = "__attribute__((constructor)) static void esp_add_far_offsets(void)";
+        put!(out, "#ifdef __TINYC__\n{header} {{\n{constructor}}}\n#endif\n");
+    }
+}
+
+fn is_far(offset: i64) -> bool {
+    i32::try_from(offset).is_err()
+}
+
+fn has_far_offset(init: &Init) -> bool {
+    match init {
+        Init::Address(_, offset) => is_far(*offset),
+        Init::List(items) => items.iter().any(has_far_offset),
+        _ => false,
     }
 }
 
@@ -58,7 +90,8 @@ fn declarator(file: &File, symbol: Symbol, global: &Global) -> String {
     let decls = file.program.decls;
     let size = word_size(file, global);
     // gcc assumes the contents of a constant, even a weak one.
-    let is_const = global.is_const && decls[symbol].linkage != Linkage::Weak;
+    let is_const =
+        global.is_const && decls[symbol].linkage != Linkage::Weak && !has_far_offset(&global.init);
     let (qualifier, name) = (if is_const { "const " } else { "" }, &file.identifiers[symbol]);
     format!("{qualifier}{} {name}[{}]", word(size), decls.types.size_of(global.ty) / size)
 }
@@ -93,7 +126,9 @@ fn write_words(file: &File, image: &Image, size: usize, mut out: &mut String) {
         match pointer {
             Some(pointer) => {
                 put!(out, "(ptr){}", file.identifiers[pointer.symbol]);
-                if pointer.addend != 0 {
+                if is_far(pointer.addend) {
+                    put!(out, " + ESP_FAR((ptr){:#x})", pointer.addend);
+                } else if pointer.addend != 0 {
                     let sign = if pointer.addend < 0 { '-' } else { '+' };
                     put!(out, " {sign} (ptr){}u", pointer.addend.unsigned_abs());
                 }
