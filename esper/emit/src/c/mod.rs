@@ -83,6 +83,7 @@ const EXPECTED_WARNINGS: &[&str] = &[
     "dangling-pointer",
     "div-by-zero",
     "infinite-recursion",
+    "maybe-uninitialized",
     "nonnull",
     "null-dereference",
     "return-local-addr",
@@ -91,6 +92,7 @@ const EXPECTED_WARNINGS: &[&str] = &[
     "stringop-overread",
     "switch-bool",
     "tautological-compare",
+    "uninitialized",
     "xor-used-as-pow",
 ];
 
