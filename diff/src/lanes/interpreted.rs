@@ -14,6 +14,8 @@ pub enum Interpreted {
     /// Printed and parsed.
     Text,
     Archive,
+    /// Rebuilt through the functions of the C API.
+    CBuilder,
     /// Split into three units, and merged.
     Merge,
 }
@@ -24,6 +26,7 @@ impl Interpreted {
             Interpreted::AsItIs => unreachable!("nothing to rebuild"),
             Interpreted::Text => ir::parse(&unit.to_string(), &unit.name),
             Interpreted::Archive => esper::archive::deserialize(&esper::archive::serialize(unit)),
+            Interpreted::CBuilder => esper_capi::rebuild(unit),
             Interpreted::Merge => split_and_merge(unit, settings),
         }
     }

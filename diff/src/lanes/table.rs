@@ -28,6 +28,7 @@ const BUILT_IN: &[Row] = &[
     Row("vm-opt", "vm", 1, Checked, "verify and run after every pass, in standard and random orders", || own(Interpreted::AsItIs)),
     Row("text", "text", 16, PLAIN, "print, parse and run", || own(Interpreted::Text)),
     Row("archive", "archive", 16, PLAIN, "serialize, deserialize and run", || own(Interpreted::Archive)),
+    Row("c-builder", "c-builder", 16, PLAIN, "rebuild through the C API and run", || own(Interpreted::CBuilder)),
     Row("merge", "merge", 16, PLAIN, "split into several units, merge and run", || own(Interpreted::Merge)),
     Row("diagnostics", "diagnostics", 16, PLAIN, "put known errors into the unit, and check their codes", || own(PlantedErrors)),
 
