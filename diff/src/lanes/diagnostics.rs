@@ -17,8 +17,8 @@ impl Engine for PlantedErrors {
                 Failure::of_compiler(Kind::Mismatch, format!("error: {failure}"))
             })?;
         }
-        // The control: without those errors, each run ends as it should.
-        Interpreted::AsItIs.run(batch)
+        // The control: without those errors, the text parses and each run ends as it should.
+        Interpreted::Text.run(batch)
     }
 
     fn self_test(&self) -> Option<Result<(), String>> {
