@@ -8,7 +8,7 @@ use crate::Test;
 use crate::compact::compact;
 use crate::draft::{Draft, Edit};
 use crate::oracle::Oracle;
-use crate::reducers::{REDUCERS, Strategy};
+use crate::reducers::{Narrowing, REDUCERS, Strategy};
 use crate::view::View;
 use crate::weight::weight;
 use esper_gen::Program;
@@ -128,17 +128,17 @@ impl<'t> Search<'t> {
                 continue;
             }
             self.batch_budget = LARGEST_BATCH.min(2 * self.batch_budget);
-            if let Some(prepare) = self.due_to_narrow(cursor.reducer) {
-                self.narrow(cursor.reducer, prepare);
+            if let Some(narrowing) = self.due_to_narrow(cursor.reducer) {
+                self.narrow(cursor.reducer, narrowing);
                 cursor = Cursor::at(cursor.reducer + 1);
             }
         }
     }
 
     /// Narrowing takes several calls, so it is repeated only after the program has halved.
-    fn due_to_narrow(&self, reducer: usize) -> Option<fn(&mut Draft)> {
-        let Strategy::Narrow(prepare) = REDUCERS.get(reducer)?.strategy else { return None };
-        (self.best_weight < self.narrowed_at[reducer] / 2).then_some(prepare)
+    fn due_to_narrow(&self, reducer: usize) -> Option<Narrowing> {
+        let Strategy::Narrow(narrowing) = REDUCERS.get(reducer)?.strategy else { return None };
+        (self.best_weight < self.narrowed_at[reducer] / 2).then_some(narrowing)
     }
 
     /// The next batch from `cursor` on, with each candidate's cursor and hash.
@@ -180,21 +180,30 @@ impl<'t> Search<'t> {
         (candidates, origins)
     }
 
-    /// Bisects for the first edit that makes the prepared program fail, and keeps only that one.
-    fn narrow(&mut self, reducer: usize, prepare: fn(&mut Draft)) {
+    /// Bisects for the first edit that shows the hidden failure again, and keeps only that one.
+    fn narrow(&mut self, reducer: usize, Narrowing { hide, first }: Narrowing) {
         self.narrowed_at[reducer] = self.best_weight;
         let edits = (REDUCERS[reducer].edits)(&self.best);
-        let mut suspects = &edits[..];
-        let mut probe =
-            |edits: &[Edit]| self.build(prepare, edits).filter(|probe| self.fails(probe));
-        let Some(mut last_failing) = probe(suspects) else { return };
+        let mut probe = |edits: &[Edit]| self.build(hide, edits).filter(|probe| self.fails(probe));
+        let (mut suspects, mut untried) = edits.split_at(first.min(edits.len()));
+        let mut last_failing = loop {
+            match probe(suspects) {
+                Some(failing) => break failing,
+                None if untried.is_empty() => return,
+                None => {
+                    (suspects, untried) = untried.split_at(untried.len().min(4 * suspects.len()))
+                }
+            }
+        };
+        let mut is_tested = true;
         while suspects.len() > 1 {
             let (first, second) = suspects.split_at(suspects.len() / 2);
             let failing = probe(first);
-            suspects = if failing.is_some() { first } else { second };
+            is_tested = failing.is_some();
+            suspects = if is_tested { first } else { second };
             last_failing = failing.unwrap_or(last_failing);
         }
-        let narrowest = probe(suspects).unwrap_or(last_failing);
+        let narrowest = if is_tested { None } else { probe(suspects) }.unwrap_or(last_failing);
         if weight(&narrowest) < self.best_weight {
             self.accept(narrowest);
         }

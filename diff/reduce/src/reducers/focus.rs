@@ -1,5 +1,6 @@
 //! Edits that find the first wrong value and show it directly, so that all else can go.
 
+use super::Narrowing;
 use super::functions::enter;
 use crate::draft::{Draft, Edit, edit};
 use crate::view::View;
@@ -16,8 +17,13 @@ const EXPRESSION_DEPTH: u32 = 3;
 /// How many different inputs of an expression become runs.
 const EXPRESSION_RUNS: usize = 8;
 
+/// Each probe costs as much as the program, so the first one has every value.
+pub(super) const PRINTING: Narrowing = Narrowing { hide: silence, first: usize::MAX };
+/// Each probe costs only as much as its expressions, and the likeliest come first.
+pub(super) const EXTRACTING: Narrowing = Narrowing { hide: forget_runs, first: 4 };
+
 /// Takes away what a run prints and returns.
-pub(super) fn silence(draft: &mut Draft) {
+fn silence(draft: &mut Draft) {
     let decls = &draft.program.unit.decls;
     let externs = decls.symbols().iter().filter(|(_, decl)| decl.linkage == Linkage::Extern);
     let externs: FxHashSet<Symbol> = externs.map(|(symbol, _)| symbol).collect();
@@ -74,19 +80,24 @@ fn print(draft: &mut Draft, f: Symbol, value: Value) {
     draft.insert_after(f, value, inst);
 }
 
-/// Ends the run with a trap just after it prints. That works at any depth of calls.
+/// Ends the run with a trap just after it prints, earliest first. That works at any depth of calls.
 pub(super) fn stop_after_output(view: &View) -> Vec<Edit> {
-    let mut edits = Vec::new();
+    let mut places = Vec::new();
     for (f, body, block) in view.blocks() {
+        let mut time = 0;
         for (position, &inst) in body[block].insts.iter().enumerate() {
-            if view.calls_extern(body, inst) {
-                edits.push(edit(move |draft| {
-                    cut(draft.body(f), block, position + 1, Terminator::Trap)
-                }));
+            time = time.max(view.seen(f, inst).time);
+            if view.calls_extern(body, inst) && position < view.executed(f, block) {
+                body.each_operand(inst, |arg| time = time.max(view.seen(f, arg).time));
+                places.push((time, f, block, position));
             }
         }
     }
-    edits
+    places.sort_unstable();
+    let stop = |(_, f, block, position): (usize, _, _, usize)| {
+        edit(move |draft| cut(draft.body(f), block, position + 1, Terminator::Trap))
+    };
+    places.into_iter().map(stop).collect()
 }
 
 fn cut(body: &mut Function, block: Block, length: usize, ending: Terminator) {
@@ -122,7 +133,7 @@ pub(super) fn return_early(view: &View) -> Vec<Edit> {
 }
 
 /// Leaves nothing but what the following edits add.
-pub(super) fn forget_runs(draft: &mut Draft) {
+fn forget_runs(draft: &mut Draft) {
     draft.program.runs.clear();
     draft.program.unit.bodies.clear();
     draft.dropped_symbols.extend(draft.program.unit.decls.symbols().keys());
@@ -183,9 +194,26 @@ impl Extract {
     }
 }
 
+/// What externs are given, before the conversions that [`print`] adds as well as after.
+fn printed_values(view: &View) -> FxHashSet<(Symbol, Value)> {
+    let mut printed = FxHashSet::default();
+    for (f, body, inst) in view.insts().filter(|&(_, body, inst)| view.calls_extern(body, inst)) {
+        let before =
+            |&value: &Value| if let Op::Convert(_, from) = body[value] { Some(from) } else { None };
+        body.each_operand(inst, |arg| {
+            printed
+                .extend(std::iter::successors(Some(arg), before).take(3).map(|value| (f, value)));
+        });
+    }
+    printed
+}
+
 /// Makes a function of an arithmetic expression, and runs of the inputs that the VM saw it get.
 pub(super) fn extract_expressions(view: &View) -> Vec<Edit> {
-    let roots: Vec<_> = observable(view).filter(|&(_, body, v)| is_arithmetic(body, v)).collect();
+    let mut roots: Vec<_> =
+        observable(view).filter(|&(_, body, v)| is_arithmetic(body, v)).collect();
+    let printed = printed_values(view);
+    roots.sort_by_key(|&(f, _, value)| !printed.contains(&(f, value)));
     let mut extracts: FxHashMap<_, _> =
         roots.iter().map(|&(f, body, value)| ((f, value), Extract::new(body, value))).collect();
     let mut current = SecondaryMap::<Symbol, SecondaryMap<Value, Option<u64>>>::new();

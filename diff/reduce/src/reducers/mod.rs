@@ -20,8 +20,15 @@ pub(crate) enum Strategy {
     Cleanup,
     /// Alternatives, of which a candidate has one.
     Singly,
-    /// The given step hides the failure and each edit may show it again: bisect for one that does.
-    Narrow(fn(&mut Draft)),
+    /// One step hides the failure and each edit may show it again: bisect for one that does.
+    Narrow(Narrowing),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Narrowing {
+    pub hide: fn(&mut Draft),
+    /// How many edits are tried first. Each further piece is four times as long.
+    pub first: usize,
 }
 
 pub(crate) struct Reducer {
@@ -37,9 +44,9 @@ const fn by(strategy: Strategy, edits: fn(&View) -> Vec<Edit>) -> Reducer {
 pub(crate) static REDUCERS: &[Reducer] = &[
     by(Pieces, functions::drop_runs),
     by(Pieces, blocks::avoid_unexecuted),
-    by(Narrow(focus::silence), focus::print_values),
+    by(Narrow(focus::PRINTING), focus::print_values),
     by(Singly, focus::stop_after_output),
-    by(Narrow(focus::forget_runs), focus::extract_expressions),
+    by(Narrow(focus::EXTRACTING), focus::extract_expressions),
     by(Pieces, values::replace_steady_by_constants),
     by(Pieces, values::drop_effects),
     by(Singly, functions::enter_directly),
