@@ -1,14 +1,16 @@
-//! Lanes that run each unit as a WebAssembly module, with its runtime, on embedded wasmtime.
+//! Lanes that run units as WebAssembly modules, with their runtime, on embedded wasmtime.
 
 use super::{Engine, Outcomes, Subject, Trouble, WasmBackend};
+use crate::compiled::combine;
 use crate::outcome::{Ending, Failure, Kind, Outcome};
 use crate::process::thread_cpu_time;
 use crate::settings::Settings;
 use crate::worker::watch;
 use esper::emit::wasm::{MEMORY, STACK_POINTER, STACK_SIZE, export_name};
 use esper::ir::{Code, CodegenOptions, Diagnostics, Signature, Target, Type, Unit, abi};
-use esper_gen::Run;
+use esper_gen::{Program, Run};
 use std::cell::OnceCell;
+use std::mem::take;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -21,6 +23,10 @@ use wasmtime::{
 const CALL_STACK: usize = 128 << 20;
 const LARGEST_MEMORY: usize = 2 << 30;
 
+/// Enough that compiling the runtime costs little, and few enough that restoring all their globals
+/// before each run does too.
+const UNITS_PER_MODULE: usize = 16;
+
 /// How often a run is asked whether it has used up its CPU time.
 const TICK: Duration = Duration::from_millis(20);
 
@@ -30,7 +36,10 @@ pub struct Wasm {
 }
 
 /// What the functions that a module imports can reach.
+#[derive(Default)]
 struct Host {
+    /// The thread's CPU time at which a run has hung.
+    deadline: Duration,
     limits: StoreLimits,
     output: Vec<u8>,
     /// A run that prints more than this has gone wrong already.
@@ -72,10 +81,7 @@ impl Engine for Wasm {
         }
         let (engine, slowdown) = (self.engine.get().expect("it was just started"), self.slowdown());
         let (done, outcomes) = mpsc::channel();
-        let work = move || {
-            let run = |subject| run_subject(engine, subject, slowdown);
-            done.send(batch.into_iter().map(run).collect())
-        };
+        let work = move || done.send(run_batch(engine, batch, slowdown));
         thread::scope(|scope| {
             let deep = thread::Builder::new().stack_size(2 * CALL_STACK);
             deep.spawn_scoped(scope, work).map_err(anyhow::Error::from)?;
@@ -110,55 +116,49 @@ fn refused(why: impl std::fmt::Display) -> Failure {
     Failure::of_compiler(Kind::CompileError, format!("{why:#}"))
 }
 
-fn emit(unit: &mut Unit) -> Result<Vec<u8>, Diagnostics> {
-    esper::runtime::merge_wasm(unit, abi::PREFIX)?;
-    Ok(esper::emit::wasm(unit, &CodegenOptions::new(Target::Wasm32))?)
-}
-
-fn run_subject(
+/// The first unit is a module of its own, and so keeps its names. The others share modules.
+fn run_batch(
     engine: &wasmtime::Engine,
-    mut subject: Subject,
+    mut batch: Vec<Subject>,
     slowdown: u32,
-) -> Result<Vec<Option<Outcome>>, Trouble> {
-    let unit = &mut subject.program.unit;
-    let bytes = watch::guarded("wasm", || emit(unit))?.map_err(refused)?;
-    let module = watch::guarded("wasmtime", || Module::new(engine, bytes))?.map_err(refused)?;
-
-    let longest_output = subject.expected.iter().map(|outcome| outcome.output.len()).max();
-    let host = Host {
-        limits: StoreLimitsBuilder::new().memory_size(LARGEST_MEMORY).build(),
-        output: Vec::new(),
-        longest_output: longest_output.unwrap_or(0),
-        is_out_of_memory: false,
-    };
-    let mut store = Store::new(engine, host);
-    store.limiter(|host| &mut host.limits);
-    let deadline = thread_cpu_time() + subject.patience * slowdown;
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(move |_| {
-        Ok(if thread_cpu_time() < deadline {
-            UpdateDeadline::Continue(1)
-        } else {
-            UpdateDeadline::Interrupt
-        })
-    });
-
-    let mut sandbox = Sandbox::new(store, &module).map_err(broken)?;
+) -> Result<Outcomes, Trouble> {
+    let (first, others) = batch.split_at_mut_checked(1).unwrap_or_default();
     let mut outcomes = Vec::new();
-    for run in &subject.program.runs {
-        let ending = sandbox.run(unit, run).map_err(refused)?;
-        let (host, has_hung) = (sandbox.store.data_mut(), ending == Ending::Hung);
-        let outcome = Outcome::new(std::mem::take(&mut host.output), ending);
-        // When the heap runs out is unspecified.
-        outcomes.push((!std::mem::take(&mut host.is_out_of_memory)).then_some(outcome));
-        if has_hung {
-            break;
+    for subjects in first.chunks_mut(1).chain(others.chunks_mut(UNITS_PER_MODULE)) {
+        let counts: Vec<usize> =
+            subjects.iter().map(|subject| subject.program.runs.len()).collect();
+        let Program { mut unit, runs } = one_program(subjects).map_err(anyhow::Error::from)?;
+        let bytes = watch::guarded("wasm", || emit(&mut unit))?.map_err(refused)?;
+        let module = watch::guarded("wasmtime", || Module::new(engine, bytes))?.map_err(refused)?;
+        let (mut sandbox, mut runs) = (Sandbox::new(&module).map_err(broken)?, &runs[..]);
+        for (subject, count) in subjects.iter().zip(counts) {
+            let own = runs.split_off(..count).expect("no run is lost");
+            sandbox.allow(subject, slowdown);
+            outcomes.push(sandbox.run_all(&unit, own).map_err(refused)?);
         }
     }
     Ok(outcomes)
 }
 
-/// One instance for all runs of a unit. The runtime's state is among the globals, so restoring
+/// Takes the subjects' programs.
+fn one_program(subjects: &mut [Subject]) -> Result<Program, Diagnostics> {
+    if let [only] = subjects {
+        return Ok(take(&mut only.program));
+    }
+    let mut program = combine(subjects.iter_mut().map(|subject| {
+        subject.program.unit.layout_for(Target::HOST);
+        take(&mut subject.program)
+    }))?;
+    program.unit.layout_for(Target::Wasm32);
+    Ok(program)
+}
+
+fn emit(unit: &mut Unit) -> Result<Vec<u8>, Diagnostics> {
+    esper::runtime::merge_wasm(unit, abi::PREFIX)?;
+    Ok(esper::emit::wasm(unit, &CodegenOptions::new(Target::Wasm32))?)
+}
+
+/// One instance for all runs of a module. The runtime's state is among the globals, so restoring
 /// them and the stack pointer starts afresh.
 struct Sandbox {
     store: Store<Host>,
@@ -170,7 +170,16 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    fn new(mut store: Store<Host>, module: &Module) -> wasmtime::Result<Sandbox> {
+    fn new(module: &Module) -> wasmtime::Result<Sandbox> {
+        let limits = StoreLimitsBuilder::new().memory_size(LARGEST_MEMORY).build();
+        let mut store = Store::new(module.engine(), Host { limits, ..Host::default() });
+        store.limiter(|host| &mut host.limits);
+        store.epoch_deadline_callback(|store| match thread_cpu_time() < store.data().deadline {
+            true => Ok(UpdateDeadline::Continue(1)),
+            false => Ok(UpdateDeadline::Interrupt),
+        });
+        store.data_mut().deadline = Duration::MAX;
+
         let mut linker = Linker::new(module.engine());
         linker.func_wrap("wasi_snapshot_preview1", "fd_write", write)?;
         // No comparable run reaches any other import.
@@ -181,6 +190,31 @@ impl Sandbox {
         let stack_top = stack_pointer.get(&mut store).unwrap_i32() as u32 as usize;
         let globals = memory.data(&store)[..stack_top - STACK_SIZE as usize].to_vec();
         Ok(Sandbox { store, instance, memory, stack_pointer, stack_top, globals })
+    }
+
+    /// Sets the limits for the runs of `subject` together.
+    fn allow(&mut self, subject: &Subject, slowdown: u32) {
+        let host = self.store.data_mut();
+        let lengths = subject.expected.iter().map(|outcome| outcome.output.len());
+        host.longest_output = lengths.max().unwrap_or(0);
+        host.deadline = thread_cpu_time() + subject.patience * slowdown;
+        self.store.set_epoch_deadline(1);
+    }
+
+    /// Stops after a run that hangs.
+    fn run_all(&mut self, unit: &Unit, runs: &[Run]) -> wasmtime::Result<Vec<Option<Outcome>>> {
+        let mut outcomes = Vec::new();
+        for run in runs {
+            let ending = self.run(unit, run)?;
+            let (host, has_hung) = (self.store.data_mut(), ending == Ending::Hung);
+            let outcome = Outcome::new(take(&mut host.output), ending);
+            // When the heap runs out is unspecified.
+            outcomes.push((!take(&mut host.is_out_of_memory)).then_some(outcome));
+            if has_hung {
+                break;
+            }
+        }
+        Ok(outcomes)
     }
 
     fn run(&mut self, unit: &Unit, run: &Run) -> wasmtime::Result<Ending> {
