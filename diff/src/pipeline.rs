@@ -2,7 +2,7 @@
 
 use crate::faults::{Fault, Planted};
 use crate::oracle::{self, Reference};
-use crate::outcome::{Ending, Failure, Kind};
+use crate::outcome::{Ending, Failure, Kind, Outcome};
 use crate::worker::watch;
 use esper::ir::{Code, Unit, verify};
 use esper::opt::{self, Pass, Trace};
@@ -79,7 +79,7 @@ pub fn limits_after_passes(steps: u64) -> Limits {
 }
 
 /// Interprets a run that was comparable before the unit was changed.
-pub fn rerun(vm: &mut Vm, unit: &Unit, run: &Run) -> crate::outcome::Outcome {
+pub fn rerun(vm: &mut Vm, unit: &Unit, run: &Run) -> Outcome {
     let (mut outcome, unspecified, _) = oracle::interpret(vm, unit, run);
     if outcome.ending == Ending::Failed(Code::ExecStepLimit) {
         outcome.ending = Ending::Hung;

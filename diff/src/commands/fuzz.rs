@@ -23,7 +23,12 @@ const FIRST_BATCH: u64 = 8;
 
 /// Units in a batch when they have the usual size. It makes starting a compiler cheap per unit.
 const BATCH: u64 = 64;
-const INSTRUCTIONS_IN_A_BATCH: u64 = 32_000;
+const USUAL_SIZE: u64 = 500;
+
+/// When no lane samples less often than this, all are quick, and starting an emulator is the cost
+/// to spread: batches are then this many times as long.
+const QUICK: u64 = 8;
+const LONGER: u64 = 4;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
@@ -126,7 +131,9 @@ fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
 
 impl Campaign<'_> {
     fn indices(&self, batch: u64) -> Range<u64> {
-        let length = (INSTRUCTIONS_IN_A_BATCH / self.series.size.max(1) as u64).clamp(1, BATCH);
+        let are_quick = self.session.lanes.iter().all(|lane| lane.every <= QUICK);
+        let usual = if are_quick { LONGER * BATCH } else { BATCH };
+        let length = (usual * USUAL_SIZE / USUAL_SIZE.max(self.series.size as u64)).max(1);
         let first = FIRST_BATCH.min(length);
         let boundary = |batch: u64| batch.checked_sub(1).map_or(0, |full| first + full * length);
         boundary(batch)..boundary(batch + 1).min(self.args.units.unwrap_or(u64::MAX))

@@ -9,6 +9,7 @@ use crate::oracle::with_expectations;
 use crate::process;
 use crate::session::{Common, Session};
 use crate::settings::Settings;
+use crate::worker::protocol::{Batch, Choice, Order, Patience};
 use anyhow::{Context, Result, bail, ensure};
 use esper_gen::Program;
 use std::path::PathBuf;
@@ -109,7 +110,6 @@ pub fn reduce(args: &Args) -> Result<Verdict> {
 
 /// Tries the lanes in order, so that the slow ones run only if they must.
 fn first_failure(session: &Session, file: &CaseFile) -> Result<Option<Sighting>> {
-    use crate::worker::protocol::{Batch, Choice, Order, Patience};
     let mut worker = session.worker();
     worker.load(Batch::Written(vec![file.text.clone()]))?;
     for lane in &session.lanes {

@@ -8,8 +8,9 @@ use crate::lanes::{Outcomes, Trouble};
 use crate::outcome::{Ending, Outcome};
 use crate::process::{self, Finished};
 use esper::ir::{
-    Arch, Builder, Diagnostics, Function, Global, Init, Linkage, OptLevel, PAD_PARAMS, Signature,
-    Symbol, Terminator, Type, TypeDef, TypeRef, Unit, abi,
+    Arch, Builder, Code, CodegenOptions, CompareOp, Diagnostics, Edge, Function, Global, Init,
+    Linkage, OptLevel, PAD_PARAMS, Signature, Symbol, Terminator, Type, TypeDef, TypeRef, Unit,
+    abi,
 };
 use esper::runtime::Flavor;
 use esper_gen::Run;
@@ -185,7 +186,7 @@ impl Plan {
 }
 
 pub fn is_out_of_memory(finished: &Finished) -> bool {
-    String::from_utf8_lossy(&finished.stderr).contains(esper::ir::Code::RtOutOfMemory.name())
+    String::from_utf8_lossy(&finished.stderr).contains(Code::RtOutOfMemory.name())
 }
 
 /// `signal` is one that the driver caught.
@@ -245,9 +246,8 @@ fn thunk(unit: &mut Unit, entry: Symbol, unwinds: bool, is_c: bool) -> Result<Sy
             let place = b.call(&unit.decls, pending, &[])[0];
             let (thrown, null) = (b.load(Type::Ptr, place), b.null());
             b.store(place, null);
-            let has_thrown = b.compare(esper::ir::CompareOp::Ne, thrown, null);
-            let edges =
-                [esper::ir::Edge::new(pad, &[thrown]), esper::ir::Edge::new(returned, &values)];
+            let has_thrown = b.compare(CompareOp::Ne, thrown, null);
+            let edges = [Edge::new(pad, &[thrown]), Edge::new(returned, &values)];
             b.terminate(Terminator::Branch(has_thrown, edges));
             b.switch_to(pad);
             code = b.call(&unit.decls, code_of, &[exception])[0];
@@ -277,7 +277,7 @@ fn thunk(unit: &mut Unit, entry: Symbol, unwinds: bool, is_c: bool) -> Result<Sy
 
 /// Compiles the driver or a plan.
 pub fn compile(unit: &Unit, toolchain: &Toolchain) -> Result<Vec<u8>, Trouble> {
-    let options = esper::ir::CodegenOptions {
+    let options = CodegenOptions {
         opt: OptLevel::O0,
         debug_info: false,
         ..toolchain.options(Default::default())

@@ -12,10 +12,13 @@ use esper::ir::{
 use esper_gen::{Program, Run};
 
 /// Each run is a process, so only this many of a unit's are made, evenly spread.
-const MOST_RUNS: usize = 8;
+const MOST_RUNS: usize = 4096;
+const MOST_EMULATED_RUNS: usize = 16;
 
-/// What an added `$main` returns for its first run. It is not one that an uncaught code gives.
-const FIRST_STATUS: i32 = 200;
+/// What an added `$main` returns for the run at `position`; never what an uncaught code gives.
+fn status_of(position: usize) -> i32 {
+    200 + (position % 50) as i32
+}
 
 pub struct WholeProgram(pub Toolchain);
 
@@ -31,7 +34,7 @@ fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
     let blocks: Vec<_> = runs.iter().map(|_| b.new_block(&[])).collect();
     let cases = (1..).zip(blocks.iter().map(|&block| Edge::from(block)));
     b.switch(b.function().params()[0], blocks[0], cases);
-    for ((run, block), status) in runs.iter().zip(blocks).zip(FIRST_STATUS..) {
+    for ((run, block), status) in runs.iter().zip(blocks).zip((0..).map(status_of)) {
         b.switch_to(block);
         let types = &unit.decls.signature(run.entry).params;
         let args: Vec<_> =
@@ -140,8 +143,9 @@ impl WholeProgram {
         if others.is_empty() {
             return Ok(outcomes);
         }
+        let most = if toolchain.runner.is_empty() { MOST_RUNS } else { MOST_EMULATED_RUNS };
         let chosen: Vec<usize> =
-            others.iter().copied().step_by(others.len().div_ceil(MOST_RUNS)).collect();
+            others.iter().copied().step_by(others.len().div_ceil(most)).collect();
         add_main(&mut unit, &chosen.iter().map(|&index| &runs[index]).collect::<Vec<_>>())
             .map_err(anyhow::Error::from)?;
         let program = build(&unit)?;
@@ -151,7 +155,7 @@ impl WholeProgram {
             let types = &unit.decls.signature(runs[index].entry).results;
             outcomes[index] =
                 outcome(finished, &subject.expected[index].ending, |output, status| {
-                    take_results(output, types).filter(|_| status == FIRST_STATUS + position as i32)
+                    take_results(output, types).filter(|_| status == status_of(position))
                 });
             if outcomes[index].as_ref().is_some_and(|outcome| outcome.ending == Ending::Hung) {
                 break;

@@ -1,15 +1,16 @@
 //! Turns one failure into a [`Finding`].
 
-use super::shrink::{SameFailure, check};
+use super::shrink::{SameFailure, check, is_same};
 use super::signature::Signature;
 use super::{Finding, LaneOutcome};
 use crate::case::case_text;
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
-use crate::outcome::Evidence;
+use crate::outcome::{Evidence, Kind};
+use crate::process::thread_cpu_time;
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::worker::protocol::{Clue, Failed, Patience};
+use crate::worker::protocol::{Batch, Clue, Failed, Patience};
 use crate::worker::{Stopped, Worker};
 use anyhow::{Result, bail};
 use esper_gen::Program;
@@ -76,7 +77,7 @@ impl Investigator<'_, '_> {
         };
         // A full disk or a broken tool fails on any unit, and is no finding.
         if sighting.lane != REFERENCE
-            && failed.failure.kind != crate::outcome::Kind::Mismatch
+            && failed.failure.kind != Kind::Mismatch
             && let Some(why) = self.with_grace(|worker| worker.self_test(&sighting.lane))?
         {
             bail!("lane {} has stopped working: {why}", sighting.lane);
@@ -94,7 +95,7 @@ impl Investigator<'_, '_> {
             Reduction { sighting: sighting.clone(), is_complete: false, cpu_seconds: 0.0 };
         // The reducer keeps to units that the VM accepts.
         let Some(lane) = self.session.lane(&sighting.lane) else { return Ok(reduction) };
-        let start = crate::process::thread_cpu_time();
+        let start = thread_cpu_time();
         let mut test = SameFailure {
             worker: self.worker,
             clock: &self.session.clock,
@@ -115,17 +116,14 @@ impl Investigator<'_, '_> {
             }
         }
         let program = esper_reduce::reduce(program, &mut test);
-        reduction.cpu_seconds =
-            test.cpu_seconds + (crate::process::thread_cpu_time() - start).as_secs_f64();
+        reduction.cpu_seconds = test.cpu_seconds + (thread_cpu_time() - start).as_secs_f64();
         unless_stopped(test.error.map_or(Ok(()), Err))?;
         reduction.is_complete = !self.session.clock.is_up();
 
         // The simplest settings with which the result still fails, now with full patience.
         for settings in simpler_settings(&sighting.failed) {
             let failed = unless_stopped(self.fails(&program, &lane.name, &settings))?.flatten();
-            if let Some(failed) =
-                failed.filter(|failed| failed.failure.gist() == sighting.failed.failure.gist())
-            {
+            if let Some(failed) = failed.filter(|failed| is_same(&sighting.failed, failed)) {
                 reduction.sighting = Sighting { program, failed, ..reduction.sighting };
                 return Ok(reduction);
             }
@@ -143,11 +141,7 @@ impl Investigator<'_, '_> {
         let anatomy = match lane.as_str() {
             REFERENCE => None,
             _ => unless_stopped(self.with_grace(|worker| {
-                worker.load(crate::worker::protocol::Batch::Written(vec![case_text(
-                    program,
-                    settings,
-                    |_| None,
-                )]))?;
+                worker.load(Batch::Written(vec![case_text(program, settings, |_| None)]))?;
                 worker.dissect(lane, settings)
             }))?,
         };
@@ -228,9 +222,7 @@ impl Investigator<'_, '_> {
     /// What the lanes show, if two that share no code generator agree on it and none sides with the VM.
     fn majority_against_vm(&self, sighting: &Sighting, verdicts: &[Verdict]) -> Option<String> {
         let shown = |failed: &Failed| match &failed.failure.evidence {
-            Evidence::Run { index, actual, .. }
-                if failed.failure.kind == crate::outcome::Kind::Mismatch =>
-            {
+            Evidence::Run { index, actual, .. } if failed.failure.kind == Kind::Mismatch => {
                 Some((*index, actual.clone()))
             }
             _ => None,

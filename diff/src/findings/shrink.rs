@@ -3,6 +3,7 @@
 use super::signature::operations;
 use crate::case::case_text;
 use crate::clock::Clock;
+use crate::outcome::Kind;
 use crate::settings::Settings;
 use crate::worker::Worker;
 use crate::worker::protocol::{Batch, Choice, Clue, Failed, Order, Patience, Report};
@@ -34,6 +35,25 @@ pub fn check(
     Ok(report)
 }
 
+/// Whether the kind of failure is too little to keep a reduction from slipping to another bug. A
+/// unit with a wrong operation may well crash of something else later on.
+fn needs_clue(failed: &Failed) -> bool {
+    match failed.clue {
+        Clue::Pass { .. } => true,
+        Clue::Operation(_) => failed.failure.kind != Kind::Mismatch,
+        Clue::Message(_) | Clue::None => false,
+    }
+}
+
+/// Whether `other` shows the bug that `first` did. A wrong result is the plainest way to show one.
+pub fn is_same(first: &Failed, other: &Failed) -> bool {
+    let is_same_kind = other.failure.gist() == first.failure.gist();
+    match needs_clue(first) {
+        true => other.clue == first.clue && (is_same_kind || other.failure.kind == Kind::Mismatch),
+        false => is_same_kind,
+    }
+}
+
 /// Accepts the candidates that fail as `failed` did.
 pub struct SameFailure<'a, 'w> {
     pub worker: &'a mut Worker<'w>,
@@ -49,12 +69,6 @@ pub struct SameFailure<'a, 'w> {
 }
 
 impl SameFailure<'_, '_> {
-    pub fn is_same(&self, other: &Failed) -> bool {
-        let is_pass = matches!(self.failed.clue, Clue::Pass { .. });
-        other.failure.gist() == self.failed.failure.gist()
-            && (!is_pass || other.clue == self.failed.clue)
-    }
-
     /// Without the blamed operation, a candidate could only fail for another bug.
     fn may_fail(&self, candidate: &Program) -> bool {
         match &self.failed.clue {
@@ -75,7 +89,7 @@ impl esper_reduce::Test for SameFailure<'_, '_> {
     fn batch_size(&self) -> usize {
         match self.failed.failure.kind {
             // Every candidate that still hangs has to be waited for.
-            crate::outcome::Kind::Hang => 1,
+            Kind::Hang => 1,
             _ if self.failed.failure.run().is_none() => 1,
             _ if self.is_slow => 64,
             _ => 4,
@@ -88,7 +102,7 @@ impl esper_reduce::Test for SameFailure<'_, '_> {
         if programs.is_empty() {
             return None;
         }
-        let explain = matches!(self.failed.clue, Clue::Pass { .. });
+        let explain = needs_clue(self.failed);
         let report = check(
             self.worker,
             &programs,
@@ -102,7 +116,7 @@ impl esper_reduce::Test for SameFailure<'_, '_> {
         report
             .failures
             .iter()
-            .filter(|failed| self.is_same(failed))
+            .filter(|failed| is_same(self.failed, failed))
             .map(|failed| indices[failed.member])
             .min()
     }

@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 const TELLING_OPERATIONS: usize = 6;
 
 /// Every reduced unit is apt to have these.
-const SCAFFOLDING: [&str; 7] = ["ldi", "ldf", "ret", "jmp", "unreachable", "trap", "nop"];
+const SCAFFOLDING: &[&str] =
+    &["ldi", "ldf", "addr", "slot", "halloc", "nop", "jmp", "ret", "trap", "unreachable"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
@@ -47,7 +48,7 @@ impl Signature {
             }
             _ if !is_fully_reduced => "not reduced".to_owned(),
             _ if !is_telling => "many operations together".to_owned(),
-            _ if operations.is_empty() => "constants and control flow".to_owned(),
+            _ if operations.is_empty() => "constants, addresses and jumps".to_owned(),
             _ => operations.iter().copied().collect::<Vec<_>>().join(" "),
         };
         Signature { blame: backend.to_owned(), rule, operations }

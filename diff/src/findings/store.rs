@@ -26,19 +26,7 @@ fn write_durably(path: &Path, text: &str) -> std::io::Result<()> {
 
 /// Replaces the file at `path` in one step, or not at all.
 pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
-    let write = || -> Result<()> {
-        // Renaming would replace a device such as /dev/stdout.
-        if path.metadata().is_ok_and(|file| !file.is_file()) {
-            return Ok(fs::write(path, text)?);
-        }
-        let permissions = fs::Permissions::from_mode(0o666);
-        let mut file = tempfile::Builder::new()
-            .permissions(permissions)
-            .tempfile_in(path.with_file_name("."))?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).map(drop).map_err(|failed| failed.error.into())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    Ok(esper::write_file(path, text.as_bytes(), esper::FileMode::Data)?)
 }
 
 impl Store {

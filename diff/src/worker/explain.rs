@@ -1,9 +1,9 @@
 //! Puts a failure down to a pass and its rule, or to an operation of a back end.
 
-use super::probe;
 use super::protocol::{Anatomy, Clue, Column, Failed};
 use super::trial::{Failures, Runner, Trial};
-use crate::outcome::Failure;
+use super::{probe, watch};
+use crate::outcome::{Failure, Kind};
 use crate::pipeline::Step;
 use anyhow::Result;
 use esper::ir::Unit;
@@ -14,6 +14,7 @@ struct Guilt {
     position: usize,
     step: Step,
     rule: String,
+    failure: Failure,
     before: Unit,
     after: Unit,
 }
@@ -22,11 +23,15 @@ struct Guilt {
 pub fn explain(runner: &Runner, failures: Failures, is_wanted: bool) -> Result<Vec<Failed>> {
     let mut explained = Vec::new();
     let mut unexplained = Vec::new();
-    for (trial, failure) in failures {
+    for (trial, mut failure) in failures {
         let mut clue = Clue::None;
         if is_wanted {
             match (blame_passes(runner, &trial, failure.run()), failure.run()) {
                 (Err(guilt), _) => {
+                    // What later stages make of an invalid unit is beside the point.
+                    if guilt.failure.kind == Kind::InvalidIr {
+                        failure = guilt.failure;
+                    }
                     clue = Clue::Pass { pass: guilt.step.pass.name.to_owned(), rule: guilt.rule }
                 }
                 (Ok(_), None) => clue = Clue::Message(failure.gist()),
@@ -71,6 +76,7 @@ fn blame_passes(runner: &Runner, trial: &Trial, run: Option<usize>) -> Result<Un
                 position,
                 step,
                 rule: fault.name.to_owned(),
+                failure,
                 before: unit,
                 after,
             }));
@@ -92,6 +98,7 @@ fn blame_passes(runner: &Runner, trial: &Trial, run: Option<usize>) -> Result<Un
             position,
             step,
             rule: rule_name(rule, &failure),
+            failure,
             before,
             after,
         }));
@@ -101,7 +108,7 @@ fn blame_passes(runner: &Runner, trial: &Trial, run: Option<usize>) -> Result<Un
 
 /// A crash is known by its message, whichever rewrite happened to come before it.
 fn rule_name(rule: Option<&str>, failure: &Failure) -> String {
-    let has_crashed = failure.run().is_none() && failure.kind == crate::outcome::Kind::Crash;
+    let has_crashed = failure.run().is_none() && failure.kind == Kind::Crash;
     rule.filter(|_| !has_crashed).map_or_else(|| failure.gist(), str::to_owned)
 }
 
@@ -109,8 +116,7 @@ pub fn dissect(runner: &Runner, trial: &Trial) -> Anatomy {
     let guilt = blame_passes(runner, trial, None).err();
     // A broken unit may not even print.
     let print = |unit: &Unit| {
-        super::watch::guarded("printer", || unit.to_string())
-            .unwrap_or_else(|failure| failure.details(""))
+        watch::guarded("printer", || unit.to_string()).unwrap_or_else(|failure| failure.details(""))
     };
     let guilty_rewrite = guilt.as_ref().map(|guilt| [print(&guilt.before), print(&guilt.after)]);
     let mut anatomy = Anatomy { guilty_rewrite, ..Anatomy::default() };
@@ -130,7 +136,7 @@ pub fn dissect(runner: &Runner, trial: &Trial) -> Anatomy {
         }
     }
     let listing = runner.plant(&mut unit).and_then(|()| {
-        super::watch::guarded(&runner.lane.backend, || {
+        watch::guarded(&runner.lane.backend, || {
             runner.lane.engine().listing(&unit, &trial.settings)
         })
     });

@@ -4,9 +4,9 @@ use super::protocol::{Clue, Failed, Patience, Report};
 use super::watch;
 use crate::case::Case;
 use crate::faults::Planted;
-use crate::lanes::{Lane, Passes, Subject, Trouble};
+use crate::lanes::{Lane, Outcomes, Passes, Subject, Trouble};
 use crate::oracle::{self, Operations, Reference};
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::{Failure, Kind, Outcome};
 use crate::pipeline::{self, Checker, Step};
 use crate::settings::Settings;
 use anyhow::Result;
@@ -173,7 +173,7 @@ impl Runner<'_> {
         })
     }
 
-    pub fn execute(&self, subjects: Vec<Subject>) -> Result<crate::lanes::Outcomes, Trouble> {
+    pub fn execute(&self, subjects: Vec<Subject>) -> Result<Outcomes, Trouble> {
         let instructions =
             subjects.iter().map(|subject| subject.program.unit.instruction_count()).sum();
         // Some engines run programs in this process, and stop their hangs themselves.
@@ -245,9 +245,10 @@ impl Runner<'_> {
             for &trial in trials {
                 failures.extend(self.run(std::slice::from_ref(trial), report)?);
                 // Waiting for every hang in the batch would take too long.
-                if failures.last().is_some_and(|(_, alone)| {
-                    alone.run().is_none() && alone.kind == crate::outcome::Kind::Hang
-                }) {
+                if failures
+                    .last()
+                    .is_some_and(|(_, alone)| alone.run().is_none() && alone.kind == Kind::Hang)
+                {
                     break;
                 }
             }
