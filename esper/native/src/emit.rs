@@ -4,7 +4,7 @@
 use crate::assembler::{Assembler, CallSite, Label};
 use crate::isa::{Action, Isa};
 use crate::lower::{Base, Context, Lowered};
-use crate::machine::{Body, Reg, RegSet, Span, VReg};
+use crate::machine::{Block, Body, Edge, Inst, Reg, RegSet, Span, VReg};
 use crate::object::FrameRule;
 use crate::regalloc::{Allocation, Move, Place};
 use crate::switch::Switch;
@@ -72,7 +72,7 @@ impl Emission {
     }
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
     /// Where the current instruction has an operand that is not fixed.
     #[inline]
     pub fn place(&self, vreg: VReg) -> Place {
@@ -115,19 +115,9 @@ impl Emitter<'_> {
         for (block, data) in (0..).zip(&body.blocks) {
             self.asm.bind(Label(block));
             for (position, inst) in (data.insts.start..).zip(&body.insts[data.insts.range()]) {
-                if let Some(&loc) = lowered.locs.get(inst.action as usize) {
-                    self.locate(loc);
-                }
+                self.enter_inst(lowered, inst);
                 while let Some(&(_, step)) = moves.next_if(|&&(before, _)| before == position) {
                     self.emit_move::<I>(step);
-                }
-                let operands = &body.operands[inst.operands.range()];
-                for (operand, &place) in
-                    operands.iter().zip(&allocation.places[inst.operands.range()])
-                {
-                    if operand.fixed.is_none() {
-                        self.places[operand.vreg.index()] = place;
-                    }
                 }
                 match &lowered.actions[inst.action as usize] {
                     Action::Own(inst) => I::emit(self, inst),
@@ -139,6 +129,21 @@ impl Emitter<'_> {
             self.asm.bind(label);
             self.locate(loc);
             self.follow::<I>(edge, None);
+        }
+    }
+
+    /// Notes where `inst` is in the source, and where it has its operands.
+    #[inline]
+    fn enter_inst<I: Isa>(&mut self, lowered: &Lowered<I>, inst: &Inst) {
+        if let Some(&loc) = lowered.locs.get(inst.action as usize) {
+            self.locate(loc);
+        }
+        let operands = if inst.is_call { Span::default() } else { inst.operands };
+        let places = &self.allocation.places[operands.range()];
+        for (operand, &place) in self.body.operands[operands.range()].iter().zip(places) {
+            if operand.fixed.is_none() {
+                self.places[operand.vreg.index()] = place;
+            }
         }
     }
 
@@ -160,7 +165,16 @@ impl Emitter<'_> {
                 self.asm.call_sites.push(site);
                 self.follow::<I>(first, Some(next));
             }
-            Action::Jump => self.follow::<I>(first, Some(next)),
+            Action::Jump => match self.lone_loop_test(lowered, first) {
+                // Testing again down here saves a jump on every trip.
+                Some((header, inst)) => {
+                    self.follow::<I>(first, Some(self.body.edges[first].to));
+                    self.enter_inst(lowered, inst);
+                    let test = &lowered.actions[inst.action as usize];
+                    self.emit_shared(lowered, test, header.edges, next);
+                }
+                None => self.follow::<I>(first, Some(next)),
+            },
             Action::Branch(ref test) => {
                 let kind = I::emit_test(self, test);
                 let (kind, taken, other) = if self.rank(first, next) > self.rank(first + 1, next) {
@@ -186,6 +200,23 @@ impl Emitter<'_> {
             }
             Action::Trap => I::trap(self.asm),
         }
+    }
+
+    /// The header that `edge` goes back to, if it holds a conditional jump and nothing else.
+    fn lone_loop_test<I: Isa>(
+        &self,
+        lowered: &Lowered<I>,
+        edge: usize,
+    ) -> Option<(&'a Block, &'a Inst)> {
+        let Edge { from, to, .. } = self.body.edges[edge];
+        let header = &self.body.blocks[to as usize];
+        let first = &self.body.insts[header.insts.start as usize];
+        let moves = &self.allocation.moves;
+        (header.in_loop.start == to
+            && header.in_loop.range().contains(&(from as usize))
+            && matches!(lowered.actions[first.action as usize], Action::Branch(_))
+            && moves.binary_search_by_key(&header.insts.start, |&(before, _)| before).is_err())
+        .then_some((header, first))
     }
 
     /// How much an edge gains by being the one that a conditional jump does not take.

@@ -13,6 +13,8 @@ use esper_ir::{
 };
 
 pub const FUNCTION_ALIGN: u64 = 16;
+/// A generous guess, so that the code is not copied as it grows.
+const BYTES_PER_INST: usize = 10;
 
 struct Pipeline<'a, I: Isa> {
     context: Context<'a>,
@@ -42,6 +44,7 @@ pub fn compile<I: Isa>(
         eh_frame: EhFrame::new(options.target.arch()),
         dwarf: options.debug_info.then(|| Dwarf::new(unit)),
     };
+    pipeline.object.bytes.reserve(unit.instruction_count() * BYTES_PER_INST);
     for decl in unit.decls.symbols().values() {
         match decl.linkage {
             Linkage::Extern => {

@@ -191,7 +191,7 @@ impl Lowering<'_, Arm64> {
                     Op::Binary(BinaryOp::Mul, ..) | Op::Unary(UnaryOp::Not, _)
                 )
         };
-        if self.constant(b).is_none() && is_foldable(a) { (b, a) } else { self.constant_last(a, b) }
+        if !self.is_constant(b) && is_foldable(a) { (b, a) } else { self.constant_last(a, b) }
     }
 
     /// The operand and the fields of a shift that its one user can make on the way.
@@ -333,7 +333,7 @@ impl Lowering<'_, Arm64> {
         if ty.is_float() {
             return self.compare_floats(op, a, b);
         }
-        let (op, a, b) = if self.constant(a).is_some() { (op.swapped(), b, a) } else { (op, a, b) };
+        let (op, a, b) = if self.is_constant(a) { (op.swapped(), b, a) } else { (op, a, b) };
         let cond = match (op, self.constant(b)) {
             (CompareOp::Eq | CompareOp::Ne, Some(0)) => {
                 return self.test_bits(a, op == CompareOp::Ne);

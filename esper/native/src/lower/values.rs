@@ -17,6 +17,8 @@ pub struct Fact {
     /// Of a slot, among the slots.
     offset: u32,
     vreg: PackedOption<VReg>,
+    /// Kept here because selection asks all the time, and the answer is mostly no.
+    is_constant: bool,
 }
 
 impl<I: Isa> Lowering<'_, I> {
@@ -30,6 +32,7 @@ impl<I: Isa> Lowering<'_, I> {
             epoch: 0,
             offset: 0,
             vreg: None.into(),
+            is_constant: false,
         }));
         refill(&mut self.out.epochs, function.blocks.len(), Span::default());
         let mut epoch = 0;
@@ -40,7 +43,10 @@ impl<I: Isa> Lowering<'_, I> {
             for &inst in &function[block].insts {
                 self.out.facts[inst.index()].epoch = epoch;
                 match function[inst] {
-                    Op::Const(_) => continue,
+                    Op::Const(_) | Op::SizeOf(_) => {
+                        self.out.facts[inst.index()].is_constant = true;
+                        continue;
+                    }
                     Op::Copy(source) => {
                         self.alias(inst, source);
                         continue;
@@ -76,7 +82,9 @@ impl<I: Isa> Lowering<'_, I> {
     }
 
     fn alias(&mut self, value: Value, source: Value) {
-        self.out.facts[value.index()].root = self.root(source);
+        let Fact { root, is_constant, .. } = self.out.facts[source.index()];
+        let fact = &mut self.out.facts[value.index()];
+        (fact.root, fact.is_constant) = (root, is_constant);
     }
 
     #[inline]
@@ -170,12 +178,22 @@ impl<I: Isa> Lowering<'_, I> {
     }
 
     #[inline]
+    pub fn is_constant(&self, value: Value) -> bool {
+        self.out.facts[value.index()].is_constant
+    }
+
+    #[inline]
     pub fn constant(&self, value: Value) -> Option<u64> {
-        match self.function[self.root(value)] {
-            Op::Const(bits) => Some(bits & self.ty(value).mask()),
-            Op::SizeOf(ty) => Some(self.context.decls.types.size_of(ty) & self.ty(value).mask()),
-            _ => None,
-        }
+        self.is_constant(value).then(|| self.bits_of(value))
+    }
+
+    fn bits_of(&self, constant: Value) -> u64 {
+        let bits = match self.function[self.root(constant)] {
+            Op::SizeOf(ty) => self.context.decls.types.size_of(ty),
+            Op::Const(bits) => bits,
+            _ => unreachable!("no other operation is a constant"),
+        };
+        bits & self.ty(constant).mask()
     }
 
     #[inline]
@@ -186,7 +204,7 @@ impl<I: Isa> Lowering<'_, I> {
     /// The operands of a commutative operation, with a constant second.
     #[inline]
     pub fn constant_last(&self, a: Value, b: Value) -> (Value, Value) {
-        if self.constant(a).is_some() { (b, a) } else { (a, b) }
+        if self.is_constant(a) { (b, a) } else { (a, b) }
     }
 
     /// A shift's count, without a mask that keeps all the bits that matter.
@@ -231,6 +249,7 @@ impl<I: Isa> Lowering<'_, I> {
         (self.reg(inst), self.reg(flag))
     }
 
+    #[inline(never)]
     fn first_reg(&mut self, root: Value) -> VReg {
         let constant = match self.function[root] {
             Op::Const(_) | Op::SizeOf(_) => self.constant(root).map(Constant::Bits),

@@ -35,10 +35,10 @@ impl Walk<'_> {
         let incoming = self.tables.live.incoming(block);
         let is_join = incoming.len() > 1;
         let walked = incoming.iter().map(|&edge| &body.edges[edge as usize]);
-        let likeliest = walked.filter(|edge| edge.from < block).reduce(|best, edge| {
-            if self.frequency_of(edge) > self.frequency_of(best) { edge } else { best }
-        });
-        if let Some(edge) = likeliest {
+        let model = walked
+            .filter(|edge| edge.from < block)
+            .reduce(|best, edge| if self.merit(edge) > self.merit(best) { edge } else { best });
+        if let Some(edge) = model {
             self.inherit(edge, is_join);
         }
         if data.in_loop.start == block && !data.in_loop.is_empty() {
@@ -60,6 +60,13 @@ impl Walk<'_> {
     pub(super) fn frequency_of(&self, edge: &Edge) -> f32 {
         let frequency = |block: u32| self.body.blocks[block as usize].frequency;
         frequency(edge.from).min(frequency(edge.to))
+    }
+
+    /// How well an edge would do as the model for its target. One that a call has emptied would
+    /// make all the others store their registers, so it has to be much likelier than they are.
+    fn merit(&self, edge: &Edge) -> f32 {
+        let held = self.tables.exits[edge.from as usize].occupied.len() + 1;
+        self.frequency_of(edge) * (held * held) as f32
     }
 
     /// Starts from the registers as `edge` leaves them, and adds the parameters.
@@ -92,7 +99,7 @@ impl Walk<'_> {
             if life.reg.is_none() && self.wants_reg(param) {
                 let is_in_memory =
                     life.born_in.is_none() && self.tables.live[arg].kind != Kind::Constant;
-                if !is_in_memory || self.is_needed_before_call(param) {
+                if !is_in_memory || self.is_worth_loading(param) {
                     self.admit(param);
                 }
             }
@@ -100,8 +107,18 @@ impl Walk<'_> {
     }
 
     fn wants_reg(&self, param: VReg) -> bool {
-        let life = &self.tables.live[param];
-        life.kind == Kind::Tracked && life.upcoming != NONE
+        let (live, life) = (&self.tables.live, &self.tables.live[param]);
+        // On its way to a parameter that is in memory, it may as well wait in that same slot.
+        let is_in_memory = |leader: VReg| live[leader].is_spilled && live[leader].born_in.is_none();
+        let is_in_transit =
+            live.is_handed_over(param) && life.leader.expand().is_some_and(is_in_memory);
+        life.kind == Kind::Tracked && life.upcoming != NONE && !is_in_transit
+    }
+
+    fn is_worth_loading(&self, param: VReg) -> bool {
+        !self.tables.live.is_handed_over(param)
+            && !self.free_for(param, RegSet::EMPTY).is_empty()
+            && self.is_needed_before_call(param)
     }
 
     fn is_needed_before_call(&self, vreg: VReg) -> bool {

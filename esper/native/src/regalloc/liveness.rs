@@ -58,6 +58,8 @@ pub struct Use {
     /// The operand that reads the value next, in block order.
     pub next: u32,
     pub is_last: bool,
+    /// Whether it only hands the value to a block parameter.
+    pub is_handover: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -162,6 +164,12 @@ impl Liveness {
         self.uses.get(self[vreg].upcoming as usize).map_or(NONE, |read| read.inst)
     }
 
+    /// Whether the next use of `vreg` only hands it to a block parameter.
+    #[inline]
+    pub fn is_handed_over(&self, vreg: VReg) -> bool {
+        self.uses.get(self[vreg].upcoming as usize).is_some_and(|read| read.is_handover)
+    }
+
     /// Whether a call lies in `start..end`.
     #[inline]
     pub fn has_call(&self, start: u32, end: u32) -> bool {
@@ -197,7 +205,8 @@ impl Liveness {
 
     /// One backward pass, which settles every value that stays within its block.
     fn link_uses(&mut self, body: &Body) {
-        refill(&mut self.uses, body.operands.len(), Use::default());
+        // What an earlier function left here is overwritten before it is read.
+        self.uses.resize(self.uses.len().max(body.operands.len()), Use::default());
         self.travellers.clear();
         for (block, data) in body.blocks.iter().enumerate().rev() {
             let block = block as u32;
@@ -205,6 +214,7 @@ impl Liveness {
                 for (operand, &param) in edge.args.range().zip(body.params_of(edge.to)).rev() {
                     let arg = body.operands[operand].vreg;
                     self.link(arg, operand, data.insts.end - 1);
+                    self.uses[operand].is_handover = true;
                     // Each parameter of a loop leads for itself, so that they never compete.
                     if edge.to <= block || self[param].leader.is_none() {
                         self[param].leader = param.into();
@@ -254,7 +264,7 @@ impl Liveness {
         let life = &mut self.lives[vreg.index()];
         let next = std::mem::replace(&mut life.upcoming, operand as u32);
         life.extent.end = life.extent.end.max(inst + 1);
-        self.uses[operand] = Use { inst, next, is_last: next == NONE };
+        self.uses[operand] = Use { inst, next, is_last: next == NONE, is_handover: false };
         next == NONE
     }
 

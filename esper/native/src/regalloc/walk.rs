@@ -201,7 +201,11 @@ impl Walk<'_> {
     pub(super) fn distance(&self, vreg: VReg) -> u64 {
         let (life, next) = (&self.tables.live[vreg], self.tables.live.next_use(vreg));
         if next < self.region.end {
-            u64::from(next - self.inst)
+            // What is only handed over is really needed at some point of the next trip.
+            let later = (self.region.end - self.region.start) / 2;
+            u64::from(
+                next - self.inst + if self.tables.live.is_handed_over(vreg) { later } else { 0 },
+            )
         } else if life.previous >= self.region.start && life.extent.start < self.region.start {
             u64::from(self.region.end - self.inst + (life.previous - self.region.start))
         } else {

@@ -207,10 +207,10 @@ impl Imm {
     }
 }
 
-/// The bytes of one instruction.
+/// Up to eight bytes: a whole instruction on registers, or else one half of an instruction.
 #[derive(Default)]
 struct Bytes {
-    bits: u128,
+    bits: u64,
     len: u8,
 }
 
@@ -218,7 +218,7 @@ impl Bytes {
     /// `bits` must be zero above its `len` bytes, unless nothing follows.
     #[inline]
     fn push(&mut self, bits: u32, len: u8) {
-        self.bits |= u128::from(bits) << (8 * self.len % 128);
+        self.bits |= u64::from(bits) << (8 * self.len % 64);
         self.len += len;
     }
 }
@@ -244,13 +244,12 @@ impl Encoder<'_> {
     pub fn op_imm(&mut self, Opcode(opcode): Opcode, reg: Reg, rm: Rm, imm: Imm) {
         let [byte, escape, prefix, _] = opcode.to_le_bytes();
         let rex = u8::from(opcode & WIDE != 0) << 3 | reg.number() >> 3 << 2 | rm.extension();
-        let names_low_byte = opcode & BYTE_REG != 0 && reg.0 >= 4
-            || opcode & BYTE_RM != 0 && matches!(rm, Rm::Reg(Reg(4..)));
+        let needs_rex = (rex != 0)
+            | (opcode & BYTE_REG != 0) & (reg.0 >= 4)
+            | (opcode & BYTE_RM != 0) & matches!(rm, Rm::Reg(Reg(4..)));
         let mut bytes = Bytes::default();
         bytes.push(prefix.into(), (prefix != 0).into());
-        if rex != 0 || names_low_byte {
-            bytes.push((0x40 | rex).into(), 1);
-        }
+        bytes.push(u32::from(0x40 | rex) * u32::from(needs_rex), needs_rex.into());
         let length = escape.min(2);
         bytes.push(
             [0, 0x0f, 0x380f, 0x3a0f][usize::from(escape & 3)] | u32::from(byte) << (8 * length),
@@ -270,7 +269,7 @@ impl Encoder<'_> {
         self.operands(bytes, reg, rm, imm);
     }
 
-    #[inline]
+    #[inline(always)]
     fn operands(&mut self, mut bytes: Bytes, reg: Reg, rm: Rm, imm: Imm) {
         let low = |reg: Reg| u32::from(reg.0 & 7);
         let field = low(reg) << 3;
@@ -290,6 +289,7 @@ impl Encoder<'_> {
                 } else {
                     bytes.push(mode | field | low(base), 1);
                 }
+                self.flush(std::mem::take(&mut bytes));
                 bytes.push(offset, length);
             }
             Rm::Symbol(kind, symbol, offset) => {

@@ -144,7 +144,7 @@ impl Lowering<'_, X64> {
 
     /// The operands of a commutative operation, with the one that needs no register second.
     pub(super) fn foldable_last(&self, a: Value, b: Value) -> (Value, Value) {
-        let is_load = self.fusable_load(a).is_some() && self.constant(b).is_none();
+        let is_load = self.fusable_load(a).is_some() && !self.is_constant(b);
         if is_load { (b, a) } else { self.constant_last(a, b) }
     }
 
@@ -187,7 +187,7 @@ impl Lowering<'_, X64> {
         for (base, scaled) in [(a, b), (b, a)] {
             if let Op::Binary(BinaryOp::Shl, index, count) = self.fusable(scaled)
                 && let Some(shift @ 1..=3) = self.constant(count)
-                && self.constant(base).is_none()
+                && !self.is_constant(base)
             {
                 let (base, index) = (self.reg(base), self.reg(index));
                 self.lea(ty, dst, base, index, shift as u8);

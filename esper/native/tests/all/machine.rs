@@ -1,6 +1,6 @@
 //! Links objects with a C compiler, and runs the result.
 
-use esper_ir::{Arch, CodegenOptions, Features, OptLevel, Target};
+use esper_ir::{Arch, CodegenOptions, Features, OptLevel, Target, Unit};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use tempfile::TempDir;
@@ -102,19 +102,24 @@ pub fn is_installed(tool: &str) -> bool {
     is_installed
 }
 
-pub fn compile(text: &str, options: &CodegenOptions) -> Vec<u8> {
+fn parse(text: &str) -> Unit {
     let unit = esper_ir::parse(text, "test.esp").unwrap();
     esper_ir::verify(&unit).unwrap();
-    esper_native::compile(&unit, options).unwrap()
+    unit
+}
+
+pub fn compile(text: &str, options: &CodegenOptions) -> Vec<u8> {
+    esper_native::compile(&parse(text), options).unwrap()
 }
 
 /// Links a unit with a C program on each machine and with each setting, and checks what it prints.
 pub fn expect_output(unit: &str, c: &str, expected: &str) {
+    let unit = parse(unit);
     for machine in Machine::all() {
         machine.write("main.c", format!("#include <stdint.h>\n#include <stdio.h>\n{c}"));
         succeed(machine.cc(&["-O1", "-c", "main.c"]));
         for options in settings(machine.target) {
-            machine.write("unit.o", compile(unit, &options));
+            machine.write("unit.o", esper_native::compile(&unit, &options).unwrap());
             assert_eq!(machine.run(&["main.o", "unit.o"]), expected, "{options:?}");
         }
     }
