@@ -5,7 +5,6 @@ use crate::compiled::combine;
 use crate::outcome::{Ending, Failure, Kind, Outcome};
 use crate::process::thread_cpu_time;
 use crate::settings::Settings;
-use crate::worker::watch;
 use esper::emit::wasm::{MEMORY, STACK_POINTER, STACK_SIZE, export_name};
 use esper::ir::{Code, CodegenOptions, Diagnostics, Signature, Target, Type, Unit, abi};
 use esper_gen::{Program, Run};
@@ -28,7 +27,7 @@ const LARGEST_MEMORY: usize = 2 << 30;
 const UNITS_PER_MODULE: usize = 16;
 
 /// How often a run is asked whether it has used up its CPU time.
-const TICK: Duration = Duration::from_millis(20);
+const TICK: Duration = Duration::from_millis(5);
 
 pub struct Wasm {
     backend: WasmBackend,
@@ -66,11 +65,6 @@ impl Wasm {
         };
         wasmtime::Engine::new(&config)
     }
-
-    /// How many times slower than native code a module may be.
-    fn slowdown(&self) -> u32 {
-        if self.backend == WasmBackend::Pulley { 40 } else { 4 }
-    }
 }
 
 impl Engine for Wasm {
@@ -79,18 +73,19 @@ impl Engine for Wasm {
         if self.engine.get().is_none() {
             let _ = self.engine.set(self.start().map_err(broken)?);
         }
-        let (engine, slowdown) = (self.engine.get().expect("it was just started"), self.slowdown());
-        let (done, outcomes) = mpsc::channel();
-        let work = move || done.send(run_batch(engine, batch, slowdown));
+        let engine = self.engine.get().expect("it was just started");
+        let (running, ended) = mpsc::channel::<()>();
+        let work = move || {
+            let _running = running;
+            run_batch(engine, batch)
+        };
         thread::scope(|scope| {
             let deep = thread::Builder::new().stack_size(2 * CALL_STACK);
-            deep.spawn_scoped(scope, work).map_err(anyhow::Error::from)?;
-            loop {
-                match outcomes.recv_timeout(TICK) {
-                    Err(RecvTimeoutError::Timeout) => engine.increment_epoch(),
-                    outcomes => return outcomes.map_err(anyhow::Error::from)?,
-                }
+            let worker = deep.spawn_scoped(scope, work).map_err(anyhow::Error::from)?;
+            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                engine.increment_epoch();
             }
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
@@ -117,23 +112,19 @@ fn refused(why: impl std::fmt::Display) -> Failure {
 }
 
 /// The first unit is a module of its own, and so keeps its names. The others share modules.
-fn run_batch(
-    engine: &wasmtime::Engine,
-    mut batch: Vec<Subject>,
-    slowdown: u32,
-) -> Result<Outcomes, Trouble> {
+fn run_batch(engine: &wasmtime::Engine, mut batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
     let (first, others) = batch.split_at_mut_checked(1).unwrap_or_default();
     let mut outcomes = Vec::new();
     for subjects in first.chunks_mut(1).chain(others.chunks_mut(UNITS_PER_MODULE)) {
         let counts: Vec<usize> =
             subjects.iter().map(|subject| subject.program.runs.len()).collect();
         let Program { mut unit, runs } = one_program(subjects).map_err(anyhow::Error::from)?;
-        let bytes = watch::guarded("wasm", || emit(&mut unit))?.map_err(refused)?;
-        let module = watch::guarded("wasmtime", || Module::new(engine, bytes))?.map_err(refused)?;
+        let bytes = emit(&mut unit).map_err(refused)?;
+        let module = Module::new(engine, bytes).map_err(refused)?;
         let (mut sandbox, mut runs) = (Sandbox::new(&module).map_err(broken)?, &runs[..]);
         for (subject, count) in subjects.iter().zip(counts) {
             let own = runs.split_off(..count).expect("no run is lost");
-            sandbox.allow(subject, slowdown);
+            sandbox.allow(subject);
             outcomes.push(sandbox.run_all(&unit, own).map_err(refused)?);
         }
     }
@@ -192,12 +183,13 @@ impl Sandbox {
         Ok(Sandbox { store, instance, memory, stack_pointer, stack_top, globals })
     }
 
-    /// Sets the limits for the runs of `subject` together.
-    fn allow(&mut self, subject: &Subject, slowdown: u32) {
+    /// Sets the limits for the runs of `subject` together. Its patience is many times what the
+    /// checked VM took, so it is ample for Pulley too.
+    fn allow(&mut self, subject: &Subject) {
         let host = self.store.data_mut();
         let lengths = subject.expected.iter().map(|outcome| outcome.output.len());
         host.longest_output = lengths.max().unwrap_or(0);
-        host.deadline = thread_cpu_time() + subject.patience * slowdown;
+        host.deadline = thread_cpu_time() + subject.patience;
         self.store.set_epoch_deadline(1);
     }
 
