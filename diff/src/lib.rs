@@ -25,4 +25,6 @@ mod split;
 mod worker;
 
 pub use commands::main;
-pub use process::cpu_time;
+// For the benchmarks.
+#[doc(hidden)]
+pub use {case::Case, compiled::add_main, faults::FAULTS, faults::Fault, process::cpu_time};

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The most that one process may print before it is stopped.
 pub const OUTPUT_LIMIT: u64 = 128 << 20;
@@ -85,13 +85,15 @@ pub fn run_until(
     let group = *running.insert(Pid::from_child(&child));
     drop(running);
 
-    let (start, exit) = (Instant::now(), pidfd_open(group, PidfdFlags::empty())?);
+    // Ticks are counted, not the clock, so that a suspended machine does not look like a hang.
+    let (mut waited, exit) = (Duration::ZERO, pidfd_open(group, PidfdFlags::empty())?);
     let has_ended = loop {
         if is_readable_within(&exit, TICK)? {
             break true;
         }
         let printed = stdout.metadata()?.len() + stderr.metadata()?.len();
-        if start.elapsed() > timeout || printed > OUTPUT_LIMIT || should_stop() {
+        waited += TICK;
+if waited > timeout || printed > OUTPUT_LIMIT || should_stop() {
             break false;
         }
     };

@@ -13,7 +13,7 @@ use esper_gen::{Program, Run};
 
 /// Each run is a process, so only this many of a unit's are made, evenly spread.
 const MOST_RUNS: usize = 4096;
-const MOST_EMULATED_RUNS: usize = 16;
+const MOST_EMULATED_RUNS: usize = 4;
 
 /// What an added `$main` returns for the run at `position`; never what an uncaught code gives.
 fn status_of(position: usize) -> i32 {
@@ -23,7 +23,7 @@ fn status_of(position: usize) -> i32 {
 pub struct WholeProgram(pub Toolchain);
 
 /// Adds a `$main` that makes the run with the index `argc - 1`, and prints its results last.
-fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
+pub fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
     if let Some(main) = unit.decls.find("main") {
         unit.decls.rename(main, &unit.decls.unused_name("main"))?;
     }
