@@ -1,7 +1,7 @@
 //! The linker, with the runtime and the start-up code that a program needs.
 
 use crate::{Backend, Options};
-use esper_ir::{Code, Diagnostic, Diagnostics, Target};
+use esper_ir::{Code, Diagnostic, Diagnostics, Target, abi};
 use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked};
 use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES};
 use std::sync::OnceLock;
@@ -32,6 +32,8 @@ pub struct Linker {
     target: Target,
     flavor: Flavor,
     prefix: String,
+    /// If it is for one link alone, all that this asks of the runtime.
+    needs: Option<Vec<String>>,
     core: LazyArchive,
     with_libc: LazyArchive,
     without_libc: LazyArchive,
@@ -51,6 +53,7 @@ impl Linker {
             target,
             flavor,
             prefix: prefix.to_owned(),
+            needs: None,
             core: lazy(&[Part::Core, Part::StaticStart, Part::DynamicStart]),
             with_libc: lazy(&[Part::WithLibc]),
             without_libc: lazy(&[Part::WithoutLibc]),
@@ -95,8 +98,13 @@ impl Linker {
     }
 
     fn input<'a>(&self, archive: &'a LazyArchive) -> Result<Input<'a>, Diagnostic> {
-        let build =
-            || esper_runtime::archive_of(archive.parts, self.target, self.flavor, &self.prefix);
+        let (parts, target, flavor) = (archive.parts, self.target, self.flavor);
+        let build = || match &self.needs {
+            Some(needs) => {
+                esper_runtime::archive_reaching(needs, parts, target, flavor, &self.prefix)
+            }
+            None => esper_runtime::archive_of(parts, target, flavor, &self.prefix),
+        };
         let bytes = archive.bytes.get_or_init(build).as_ref().map_err(Clone::clone)?;
         Ok(Input { name: "libesper_rt.a", bytes })
     }
@@ -126,5 +134,17 @@ pub(crate) fn link_files(
         why_live: link.why_live,
         ..esper_link::Options::new(target, kind)
     };
-    Linker::new(target, options.flavor(target), &options.runtime_prefix).link(&inputs, &link)
+    let linker = Linker::new(target, options.flavor(target), &options.runtime_prefix);
+    Linker { needs: needs(&inputs, &link, &options.runtime_prefix), ..linker }.link(&inputs, &link)
+}
+
+/// The symbols that a link may take from the runtime, if it has only objects to ask.
+fn needs(inputs: &[Input], options: &esper_link::Options, prefix: &str) -> Option<Vec<String>> {
+    // The linker must see our marker, to tell an object that asks for another.
+    let marker = abi::with_prefix(abi::MARKER, prefix).into_owned();
+    let mut needs = vec![options.entry.clone(), DYNAMIC_ENTRY.to_owned(), marker];
+    for input in inputs {
+        needs.extend(esper_runtime::imports_of(input.bytes)?);
+    }
+    options.libraries.is_empty().then_some(needs)
 }

@@ -8,11 +8,15 @@ mod archive;
 mod constants;
 mod flavor;
 mod member;
+#[cfg(feature = "native")]
+mod parts;
 mod wasm;
 
 #[cfg(feature = "native")]
-pub use archive::{DYNAMIC_ENTRY, Part, SYSTEM_LIBRARIES, archive, archive_of};
+pub use archive::{archive, archive_of, archive_reaching, imports_of};
 pub use constants::{uncaught, uncaught_report};
 pub use flavor::Flavor;
 pub use member::check_prefix;
+#[cfg(feature = "native")]
+pub use parts::{DYNAMIC_ENTRY, Part, SYSTEM_LIBRARIES};
 pub use wasm::{merge_wasm, merge_wasm_flavor};
