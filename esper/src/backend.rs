@@ -36,7 +36,17 @@ impl Backend {
         ["exe", "obj", "lib", "c", "llvm", "wasm", "ir", "glsl"][self as usize]
     }
 
-    /// Whether the cargo features of this build include it.
+    /// Whether the cargo features of this build include it. If not, asking for it is an error.
+    ///
+    /// ```
+    /// use esper::{Backend, Code, Options, Unit};
+    ///
+    /// for &backend in Backend::ALL {
+    ///     let errors = esper::compile(&Unit::new("empty"), backend, &Options::default()).err();
+    ///     let is_missing = errors.is_some_and(|errors| errors.codes() == [Code::CodegenNoBackend]);
+    ///     assert_eq!(is_missing, !backend.is_available());
+    /// }
+    /// ```
     pub const fn is_available(self) -> bool {
         match self {
             Backend::Exe | Backend::Lib => cfg!(feature = "link"),

@@ -1,0 +1,12 @@
+//! The `esper` program and the Rust API, as their users drive them.
+
+mod api;
+mod commands;
+mod cxx;
+mod debugger;
+mod diagnostics;
+mod example;
+mod linking;
+mod runtime;
+mod shop;
+mod wasi;
