@@ -96,7 +96,9 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
             finding.id, finding.blame, finding.rule, finding.count
         ));
     }
-    written?;
+    if let Err(error) = written {
+ return ran.and(Err(error));
+}
     session.say(format!(
         "{} new findings; the report is {}",
         summary.new_findings(),

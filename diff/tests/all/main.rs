@@ -1,5 +1,6 @@
 //! These tests use `esper-diff` as its users do.
 
+mod bisect;
 mod campaign;
 mod files;
 mod findings;
