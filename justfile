@@ -2,6 +2,8 @@
 set positional-arguments
 
 diff := "target/release/esper-diff"
+every := diff + " fuzz --every-lane"
+own := "vm-opt,x64,x64-opt,x64-features"
 
 # List the recipes
 help:
@@ -33,6 +35,20 @@ lint:
 bisect +args:
     scripts/bisect "$@"
 
-# Compare campaigns with a Csmith loop (needs csmith and libcsmith-dev)
-bench:
-    cargo bench --workspace --bench campaign
+# Install the programs, libesper.a, its headers and esper.pc below PREFIX [~/.local]
+install *prefix: build
+    scripts/install.sh "$@"
+
+# Run the benchmarks of reports/results.md, or one: campaign, reduce, against_lld, unwinding, load, build, passes
+bench name="*": build
+    cargo bench --workspace --bench "$1"
+
+# Run the long campaigns of reports/results.md, which take about two CPU hours
+soak: build
+    {{ every }} --seed 201 --units 800000 --lanes {{ own }}
+    {{ every }} --seed 203 --units 200000 --always-unwind --lanes {{ own }},arm64,arm64-opt
+    {{ every }} --seed 601 --units 200000 --always-unwind --lanes wasm
+    {{ every }} --seed 202 --units 10000 --always-unwind --lanes c,c-opt,c-after-opt,c-sanitize,llvm,llvm-opt,llvm-after-opt
+    {{ every }} --seed 301 --units 10000 --always-unwind --lanes mixed-llvm,arm64-mixed-llvm
+    {{ every }} --seed 302 --units 15500 --lanes mixed-c,arm64-mixed-c,system-link,shared,arm64-shared,wasm-opt,wasm-winch,wasm-pulley
+    {{ every }} --seed 501 --units 100000 --lanes text,archive,c-builder,merge,rt-libc,rt-freestanding,rt-none
