@@ -93,7 +93,7 @@ pub fn run_until(
         }
         let printed = stdout.metadata()?.len() + stderr.metadata()?.len();
         waited += TICK;
-if waited > timeout || printed > OUTPUT_LIMIT || should_stop() {
+        if waited > timeout || printed > OUTPUT_LIMIT || should_stop() {
             break false;
         }
     };

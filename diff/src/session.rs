@@ -41,6 +41,7 @@ pub struct LaneInfo {
     pub name: String,
     pub backend: String,
     pub every: u64,
+    pub is_optimised: bool,
     pub witness: Option<&'static str>,
     pub tools: Vec<String>,
 }
@@ -63,11 +64,19 @@ impl Session {
         let names = common.lanes.as_deref().filter(|names| names.iter().all(|name| name != "all"));
         let (mut lanes, mut missing) = (Vec::new(), BTreeMap::new());
         for lane in table::lanes(&config, names)? {
+            let is_optimised = lane.is_optimised();
             match lane.engine {
                 Ok(engine) => {
                     let (name, backend, every, tools) =
                         (lane.name, lane.backend, lane.every, lane.tools);
-                    lanes.push(LaneInfo { name, backend, every, witness: engine.witness(), tools })
+                    lanes.push(LaneInfo {
+                        name,
+                        backend,
+                        every,
+                        is_optimised,
+                        witness: engine.witness(),
+                        tools,
+                    })
                 }
                 Err(lack) => drop(missing.insert(lane.name, lack.to_string())),
             }

@@ -97,8 +97,8 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
         ));
     }
     if let Err(error) = written {
- return ran.and(Err(error));
-}
+        return ran.and(Err(error));
+    }
     session.say(format!(
         "{} new findings; the report is {}",
         summary.new_findings(),

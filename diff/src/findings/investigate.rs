@@ -99,9 +99,9 @@ impl Investigator<'_, '_> {
         let mut test = SameFailure {
             worker: self.worker,
             clock: &self.session.clock,
-            lane: &lane.name,
+            lane,
             failed: &sighting.failed,
-            is_slow: !lane.tools.is_empty(),
+
             on_improvement,
             cpu_seconds: 0.0,
             error: None,

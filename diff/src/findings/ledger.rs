@@ -159,11 +159,7 @@ impl<'a> Ledger<'a> {
     /// Stores and announces a finding, unless it repeats one. Returns its index.
     fn add(&self, mut finding: Finding) -> Result<usize> {
         let mut state = self.state();
-        let is_unfinished = finding.rule == "not reduced";
-        let repeats = |known: &Finding| {
-            known.signature_parts.covers(&finding.signature_parts)
-                || (is_unfinished && known.blame == finding.blame)
-        };
+        let repeats = |known: &Finding| known.signature_parts.covers(&finding.signature_parts);
         if let Some(index) = state.findings.iter().position(repeats) {
             state.findings[index].count += 1;
             return Ok(index);

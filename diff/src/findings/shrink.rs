@@ -4,6 +4,7 @@ use super::signature::operations;
 use crate::case::case_text;
 use crate::clock::Clock;
 use crate::outcome::Kind;
+use crate::session::LaneInfo;
 use crate::settings::Settings;
 use crate::worker::Worker;
 use crate::worker::protocol::{Batch, Choice, Clue, Failed, Order, Patience, Report};
@@ -58,10 +59,9 @@ pub fn is_same(first: &Failed, other: &Failed) -> bool {
 pub struct SameFailure<'a, 'w> {
     pub worker: &'a mut Worker<'w>,
     pub clock: &'a Clock,
-    pub lane: &'a str,
+    pub lane: &'a LaneInfo,
     pub failed: &'a Failed,
-    /// Whether the lane starts outside compilers, which makes large batches pay.
-    pub is_slow: bool,
+
     pub on_improvement: &'a mut dyn FnMut(&Program),
     /// What workers have spent.
     pub cpu_seconds: f64,
@@ -72,17 +72,13 @@ impl SameFailure<'_, '_> {
     /// Without the blamed operation, a candidate could only fail for another bug.
     fn may_fail(&self, candidate: &Program) -> bool {
         match &self.failed.clue {
-            Clue::Operation(name) if operations_survive(&self.failed.settings, self.lane) => {
+            // Passes can make an operation that the unit is not written with.
+            Clue::Operation(name) if !self.lane.is_optimised => {
                 operations(&candidate.unit).contains(name.as_str())
             }
             _ => true,
         }
     }
-}
-
-/// Whether the operations that a lane compiles are those that the unit is written with.
-fn operations_survive(settings: &Settings, lane: &str) -> bool {
-    !crate::lanes::table::runs_passes(lane) || settings.passes.as_ref().is_some_and(Vec::is_empty)
 }
 
 impl esper_reduce::Test for SameFailure<'_, '_> {
@@ -91,7 +87,8 @@ impl esper_reduce::Test for SameFailure<'_, '_> {
             // Every candidate that still hangs has to be waited for.
             Kind::Hang => 1,
             _ if self.failed.failure.run().is_none() => 1,
-            _ if self.is_slow => 64,
+            // Starting an outside program costs more than many candidates do.
+            _ if !self.lane.tools.is_empty() => 64,
             _ => 4,
         }
     }
@@ -106,7 +103,7 @@ impl esper_reduce::Test for SameFailure<'_, '_> {
         let report = check(
             self.worker,
             &programs,
-            self.lane,
+            &self.lane.name,
             &self.failed.settings,
             Patience::Short,
             explain,

@@ -12,6 +12,9 @@ const TELLING_OPERATIONS: usize = 6;
 const SCAFFOLDING: &[&str] =
     &["ldi", "ldf", "addr", "slot", "halloc", "nop", "jmp", "ret", "trap", "unreachable"];
 
+/// The rule of a finding with no clue whose reduction ran out of time.
+const NOT_REDUCED: &str = "not reduced";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
     pub blame: String,
@@ -46,7 +49,7 @@ impl Signature {
             Clue::Operation(name) if is_telling || !is_fully_reduced => {
                 return exact(backend, name);
             }
-            _ if !is_fully_reduced => "not reduced".to_owned(),
+            _ if !is_fully_reduced => NOT_REDUCED.to_owned(),
             _ if !is_telling => "many operations together".to_owned(),
             _ if operations.is_empty() => "constants, addresses and jumps".to_owned(),
             _ => operations.iter().copied().collect::<Vec<_>>().join(" "),
@@ -69,6 +72,9 @@ impl Signature {
             0 => operations.contains(self.rule.as_str()),
             _ => self.operations.is_subset(operations),
         };
-        self.blame == other.blame && (self.rule == other.rule || is_needed(&other.operations))
+        self.blame == other.blame
+            && (self.rule == other.rule
+                || other.rule == NOT_REDUCED
+                || is_needed(&other.operations))
     }
 }

@@ -198,8 +198,3 @@ pub fn lanes(config: &Config, names: Option<&[String]>) -> Result<Vec<Lane>> {
 pub fn backends(config: &Config) -> Vec<&str> {
     BUILT_IN.iter().map(|row| row.1).chain(config.lanes.keys().map(String::as_str)).collect()
 }
-
-/// Whether the lane called `name` runs esper's passes.
-pub fn runs_passes(name: &str) -> bool {
-    BUILT_IN.iter().any(|row| row.0 == name && row.3 != PLAIN)
-}

@@ -1,6 +1,6 @@
 //! Lanes that run units as WebAssembly modules, with their runtime, on embedded wasmtime.
 
-use super::{Engine, Outcomes, Subject, Trouble, WasmBackend};
+use super::{Engine, Listing, Outcomes, Subject, Trouble, WasmBackend};
 use crate::compiled::combine;
 use crate::outcome::{Ending, Failure, Kind, Outcome};
 use crate::process::thread_cpu_time;
@@ -95,6 +95,11 @@ impl Engine for Wasm {
 
     fn witness(&self) -> Option<&'static str> {
         Some("wasm")
+    }
+
+    fn listing(&self, unit: &Unit, _settings: &Settings) -> Option<Listing> {
+        let text = wasmprinter::print_bytes(emit(&mut unit.clone()).ok()?).ok()?;
+        Some(Listing { file_name: "unit.wat".into(), text })
     }
 
     fn lacks(&self, unit: &Unit, _settings: &Settings) -> Option<&'static str> {

@@ -59,7 +59,7 @@ pub fn set_budget(budget: Duration) {
     BUDGET.store(budget.as_micros() as u64, Relaxed);
 }
 
-/// Runs a part of the compiler called `name`, which may panic, abort or hang.
+/// Runs a part of the compiler called `name`, which may panic, abort or hang. Calls do not nest.
 pub fn guarded<T>(name: &str, task: impl FnOnce() -> T) -> Result<T, Failure> {
     narrate(|| Message::Doing(name.to_owned()));
     TASK.fetch_add(1, Relaxed);
