@@ -54,14 +54,10 @@ fn through_c(names: &[CString]) -> Option<Box<EsperUnit>> {
         // SAFETY: each list has as many items as its count says.
         unsafe {
             let mut builder = esper_build_begin(unit.as_deref_mut(), name, &ty, 1, &ty, 1);
-            // A C host can inline nothing, so neither may this.
             macro_rules! c {
                 ($function:ident($($argument:expr),*)) => {
-                    std::hint::black_box($function as unsafe extern "C" fn(_, $(c!(@any $argument)),*) -> _)(
-                        builder.as_deref_mut(), $($argument),*
-                    )
+                    $function(builder.as_deref_mut(), $($argument),*)
                 };
-                (@any $argument:expr) => { _ };
             }
             let (mut x, slot) = (c!(esper_build_param(0)), c!(esper_build_slot(ty)));
             for step in 0..STEPS {

@@ -17,6 +17,13 @@ pub fn misuse(message: impl Into<String>) -> Diagnostic {
     Code::BuildMisuse.says(message)
 }
 
+/// Out of line, so that the builder's quick paths stay small.
+#[cold]
+#[inline(never)]
+pub fn is_not(number: u32, kind: &str) -> Diagnostic {
+    misuse(format!("{number} is not {kind}"))
+}
+
 /// The argument `what`, unless it is null.
 #[inline]
 pub fn given<T>(pointer: Option<T>, what: &str) -> Result<T, Diagnostic> {

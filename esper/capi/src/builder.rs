@@ -80,15 +80,19 @@ impl Body<'_> {
 
     /// # Safety
     /// As for [`items`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn values(&self, values: *const EsperValueRef, count: u32) -> Checked<Values> {
         // SAFETY: the caller promises it.
         let handles = unsafe { items(values, count as usize, "the list of values") }?;
-        let mut values = Values::new();
-        for &handle in handles {
-            values.push(self.value(handle)?);
+        let mut values = [Value::from_u32(0); 4];
+        if handles.len() > values.len() {
+            return handles.iter().map(|&handle| self.value(handle)).collect();
         }
-        Ok(values)
+        // The usual short list, made in place: `collect` is slow enough to show.
+        for (value, &handle) in values.iter_mut().zip(handles) {
+            *value = self.value(handle)?;
+        }
+        Ok(Values::from_buf_and_len(values, handles.len()))
     }
 
     #[inline]
@@ -176,7 +180,7 @@ pub unsafe extern "C" fn esper_build_block(
 ) -> EsperBlockRef {
     building(builder, |body| {
         // SAFETY: the caller gives that many types.
-        let params: Vec<_> = unsafe { value_types(params, param_count) }?;
+        let params = unsafe { value_types(params, param_count) }?;
         Ok(handle(body.b.new_block(&params)))
     })
 }

@@ -1,11 +1,12 @@
 //! Types, signatures, functions and globals.
 
-use crate::boundary::{CText, Checked, given, items, misuse};
+use crate::boundary::{CText, Checked, given, is_not, items, misuse};
 use crate::numbering::Numbered;
 use crate::unit::{EsperUnit, changing, reading};
 use esper::ir::entity::EntityRef;
 use esper::ir::{Decls, Global, Init, Linkage, Loc, SigRef, Signature, Type, TypeDef, TypeRef};
 use esper::{Code, Diagnostic};
+use smallvec::SmallVec;
 use std::ffi::c_void;
 
 /// An `ESP_TYPE_*` value, or a type of one unit. `ESP_TYPE_VOID` also stands for a failure.
@@ -51,7 +52,7 @@ pub(crate) fn handle(index: impl EntityRef) -> u32 {
 #[inline]
 pub(crate) fn index<K: EntityRef>(handle: u32, count: usize, kind: &str) -> Result<K, Diagnostic> {
     let index = (handle as usize).checked_sub(1).filter(|&index| index < count);
-    index.map(K::new).ok_or_else(|| misuse(format!("{handle} is not {kind}")))
+    index.map(K::new).ok_or_else(|| is_not(handle, kind))
 }
 
 pub(crate) fn memory_type(decls: &Decls, ty: EsperTypeRef) -> Result<TypeRef, Diagnostic> {
@@ -69,13 +70,18 @@ pub(crate) fn signature_ref(decls: &Decls, sig: EsperSignatureRef) -> Result<Sig
 
 /// # Safety
 /// As for [`items`].
-pub(crate) unsafe fn value_types<T: FromIterator<Type>>(
+#[inline(always)]
+pub(crate) unsafe fn value_types(
     types: *const EsperTypeRef,
     count: u32,
-) -> Result<T, Diagnostic> {
+) -> Result<SmallVec<[Type; 16]>, Diagnostic> {
     // SAFETY: the caller promises it.
     let types = unsafe { items(types, count as usize, "the list of types") }?;
-    types.iter().map(|&ty| value_type(ty)).collect()
+    let mut list = SmallVec::new();
+    for &ty in types {
+        list.push(value_type(ty)?);
+    }
+    Ok(list)
 }
 
 /// # Safety
@@ -268,6 +274,6 @@ fn read_init(decls: &Decls, ty: TypeRef, init: &EsperInit) -> Checked<Init> {
             let message = "this initialiser does not have the shape of its type";
             return Err(Code::BuildBadInit.says(message).into());
         }
-        (other, _) => return Err(misuse(format!("{other} is not a kind of initialiser")).into()),
+        (other, _) => return Err(is_not(other, "a kind of initialiser").into()),
     })
 }

@@ -1,6 +1,6 @@
 //! The numbers that C knows Rust's enums by. The header's constants are made from the same tables.
 
-use crate::boundary::misuse;
+use crate::boundary::is_not;
 use esper::ir::{Arch, BinaryOp, CompareOp, ConvertOp, Format, Linkage, Os, OverflowOp, UnaryOp};
 use esper::{Backend, Diagnostic, Flavor, Target};
 
@@ -24,7 +24,7 @@ pub trait Numbered: Copy + PartialEq + 'static {
     #[inline]
     fn from_number(number: u32) -> Result<Self, Diagnostic> {
         let value = Self::VALUES.get(number.wrapping_sub(Self::FIRST) as usize);
-        value.copied().ok_or_else(|| misuse(format!("{number} is not {}", Self::KIND)))
+        value.copied().ok_or_else(|| is_not(number, Self::KIND))
     }
 
     /// The same, with 0 allowed.

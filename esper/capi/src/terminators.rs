@@ -23,7 +23,7 @@ pub struct EsperCase {
 }
 
 impl Body<'_> {
-    #[inline]
+    #[inline(always)]
     fn edge(&self, edge: EsperEdge) -> Checked<Edge> {
         // SAFETY: an edge has as many arguments as its count says.
         let args = unsafe { self.values(edge.args, edge.arg_count) }?;
