@@ -103,38 +103,42 @@ impl BodyCopy<'_> {
         self.terminator(&function[block].terminator);
     }
 
+    /// Returns its first result, or 0.
     fn instruction(&mut self, inst: Value) -> EsperValueRef {
         let v = |value: Value| self.values[value.index()];
         let t = |ty: esper::ir::TypeRef| self.copy.types[ty.index()];
         let result = self.function.result_type(inst);
         let ty = result.map_or(0, scalar);
         let b = self.builder.as_deref_mut();
-        let nothing = |()| 0;
+        let mut first = 0;
         match self.function[inst] {
-            Op::Param | Op::Extra(_) | Op::Nop => nothing(esper_build_nop(b)),
-            Op::Const(bits) if result.is_some_and(Type::is_float) => esper_build_bits(b, ty, bits),
-            Op::Const(bits) => esper_build_int(b, ty, bits as i64),
-            Op::Addr(symbol) => esper_build_addr(b, self.copy.name(symbol)),
-            Op::SizeOf(of) => esper_build_sizeof(b, t(of)),
-            Op::Copy(x) => esper_build_copy(b, v(x)),
-            Op::Unary(op, x) => esper_build_unary(b, op.number(), v(x)),
-            Op::Binary(op, x, y) => esper_build_binary(b, op.number(), v(x), v(y)),
-            Op::Compare(op, x, y) => esper_build_compare(b, op.number(), v(x), v(y)),
-            Op::Overflow(op, x, y) => esper_build_overflow(b, op.number(), v(x), v(y)),
-            Op::Convert(op, x) => esper_build_convert(b, op.number(), ty, v(x)),
-            Op::Select(x, y, z) => esper_build_select(b, v(x), v(y), v(z)),
-            Op::Slot(of) => esper_build_slot(b, t(of)),
-            Op::Load(x) => esper_build_load(b, ty, v(x)),
-            Op::Store(x, y) => nothing(esper_build_store(b, v(x), v(y))),
-            Op::Field(of, x, field) => esper_build_field(b, t(of), v(x), field),
-            Op::Index(of, x, y) => esper_build_index(b, t(of), v(x), v(y)),
-            Op::MemMove(x, y, z) => nothing(esper_build_memmove(b, v(x), v(y), v(z))),
-            Op::MemSet(x, y, z) => nothing(esper_build_memset(b, v(x), v(y), v(z))),
-            Op::Halloc(x) => esper_build_halloc(b, v(x)),
-            Op::Free(x) => nothing(esper_build_free(b, v(x))),
-            Op::Catch(x) => nothing(esper_build_catch(b, v(x))),
-            Op::Call(call) => self.call(call, ty),
+            Op::Param | Op::Extra(_) | Op::Nop => esper_build_nop(b),
+            Op::Const(bits) if result.is_some_and(Type::is_float) => {
+                first = esper_build_bits(b, ty, bits)
+            }
+            Op::Const(bits) => first = esper_build_int(b, ty, bits as i64),
+            Op::Addr(symbol) => first = esper_build_addr(b, self.copy.name(symbol)),
+            Op::SizeOf(of) => first = esper_build_sizeof(b, t(of)),
+            Op::Copy(x) => first = esper_build_copy(b, v(x)),
+            Op::Unary(op, x) => first = esper_build_unary(b, op.number(), v(x)),
+            Op::Binary(op, x, y) => first = esper_build_binary(b, op.number(), v(x), v(y)),
+            Op::Compare(op, x, y) => first = esper_build_compare(b, op.number(), v(x), v(y)),
+            Op::Overflow(op, x, y) => first = esper_build_overflow(b, op.number(), v(x), v(y)),
+            Op::Convert(op, x) => first = esper_build_convert(b, op.number(), ty, v(x)),
+            Op::Select(x, y, z) => first = esper_build_select(b, v(x), v(y), v(z)),
+            Op::Slot(of) => first = esper_build_slot(b, t(of)),
+            Op::Load(x) => first = esper_build_load(b, ty, v(x)),
+            Op::Store(x, y) => esper_build_store(b, v(x), v(y)),
+            Op::Field(of, x, field) => first = esper_build_field(b, t(of), v(x), field),
+            Op::Index(of, x, y) => first = esper_build_index(b, t(of), v(x), v(y)),
+            Op::MemMove(x, y, z) => esper_build_memmove(b, v(x), v(y), v(z)),
+            Op::MemSet(x, y, z) => esper_build_memset(b, v(x), v(y), v(z)),
+            Op::Halloc(x) => first = esper_build_halloc(b, v(x)),
+            Op::Free(x) => esper_build_free(b, v(x)),
+            Op::Catch(x) => esper_build_catch(b, v(x)),
+            Op::Call(call) => first = self.call(call, ty),
         }
+        first
     }
 
     fn list(&self, values: &[Value]) -> Vec<EsperValueRef> {
