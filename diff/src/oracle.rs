@@ -4,7 +4,7 @@ use crate::case::{Case, case_text};
 use crate::outcome::{Ending, Failure, Outcome};
 use crate::settings::Settings;
 use esper::ir::{Code, Op, Terminator, Type, Unit};
-use esper::vm::{Limits, Vm};
+use esper::vm::{Limits, Reason, Vm};
 use esper_gen::{Program, Run};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -41,10 +41,10 @@ pub struct Reference {
 }
 
 /// Runs `run` from the initial globals. The second part says why it is not comparable, if so.
-pub fn interpret(vm: &mut Vm, unit: &Unit, run: &Run) -> (Outcome, Option<String>, u64) {
+pub fn interpret(vm: &mut Vm, unit: &Unit, run: &Run) -> (Outcome, Option<Reason>, u64) {
     vm.reset();
     let outcome = vm.run(run.entry, &run.args);
-    let unspecified = outcome.unspecified.as_ref().map(ToString::to_string);
+    let unspecified = outcome.unspecified.map(|unspecified| unspecified.reason);
     let steps = outcome.steps;
     (Outcome::of_vm(outcome, &unit.decls.signature(run.entry).results), unspecified, steps)
 }
@@ -61,8 +61,16 @@ impl Reference {
             let is_stated =
                 expectation.is_some_and(|stated| stated.ending.as_ref() == Some(&outcome.ending));
             let mut wanted = expectation.and_then(|stated| stated.contradicted_by(&outcome));
+            // What the VM saw stands even if compiled code need not get that far.
+            let is_exact = match unspecified {
+                Some(reason) => {
+                    matches!(reason, Reason::DeepStack | Reason::UninitialisedInCall)
+                        && !matches!(outcome.ending, Ending::Failed(_))
+                }
+                None => outcome.ending == Ending::Failed(Code::ExecStepLimit),
+            };
             let expected = match (&outcome.ending, unspecified) {
-                (_, Some(reason)) => Expected::Discarded(reason),
+                (_, Some(reason)) => Expected::Discarded(reason.to_string()),
                 (Ending::Failed(Code::ExecUnreachable), _) if is_stated => {
                     Expected::TrapsUnoptimised(Outcome::new(
                         outcome.output.clone(),
@@ -75,7 +83,7 @@ impl Reference {
                         code @ (Code::ExecStepLimit | Code::ExecDepthLimit | Code::ExecMemoryLimit),
                     ),
                     _,
-                ) => Expected::Discarded(format!("it stops with {code}")),
+                ) => Expected::Discarded(format!("stops with {code}")),
                 (Ending::Failed(_), _) => {
                     wanted.get_or_insert(Outcome::new(
                         outcome.output.clone(),
@@ -89,7 +97,8 @@ impl Reference {
                     Expected::Shows(outcome.clone())
                 }
             };
-            if let Some(wanted) = wanted.filter(|_| !matches!(expected, Expected::Discarded(_))) {
+            let is_open = matches!(expected, Expected::Discarded(_)) && !is_exact;
+            if let Some(wanted) = wanted.filter(|_| !is_open) {
                 reference.failure.get_or_insert_with(|| Failure::of_run(index, &wanted, &outcome));
             }
             reference.runs.push(expected);

@@ -1,5 +1,6 @@
 //! What a run shows, and how a lane can fail.
 
+use crate::gist;
 use esper::ir::{Code, Type, eval, text::Literal};
 use esper::vm;
 use serde::{Deserialize, Serialize};
@@ -215,15 +216,13 @@ impl Failure {
     /// What went wrong without the details that vary from unit to unit.
     pub fn gist(&self) -> String {
         let Evidence::Compiler(message) = &self.evidence else { return self.kind.to_string() };
-        let mut lines = message.lines();
-        let line = lines.clone().find(|line| line.contains("error")).or(lines.next()).unwrap_or("");
-        let line = line.split_once("error: ").map_or(line, |(_, rest)| rest);
-        // Quoted names, paths and numbers are such details.
-        let unquoted = line.split(['\'', '`', '"', '‘', '’']).step_by(2).collect::<String>();
-        let is_stable =
-            |word: &&str| !word.contains(|c: char| c.is_ascii_digit() || "/$%".contains(c));
-        let words: Vec<&str> = unquoted.split_whitespace().filter(is_stable).take(12).collect();
-        format!("{}: {}", self.kind, words.join(" "))
+        let first_line = || gist::without_details(message.lines().next().unwrap_or(""));
+        format!("{}: {}", self.kind, gist::cause(message).unwrap_or_else(first_line))
+    }
+
+    /// Whether a compiler said what is wrong, so that [`gist`](Self::gist) tells one bug from another.
+    pub fn names_its_cause(&self) -> bool {
+        matches!(&self.evidence, Evidence::Compiler(message) if gist::cause(message).is_some())
     }
 
     /// A unified diff of the outcomes, or the compiler's message.

@@ -40,7 +40,7 @@ impl Finished {
     /// How it ended, and the start of its standard error.
     pub fn describe(&self) -> String {
         let how = self.status.map_or("stopped at its limit of time or output".into(), describe);
-        let stderr = String::from_utf8_lossy(&self.stderr[..self.stderr.len().min(4000)]);
+        let stderr = String::from_utf8_lossy(&self.stderr[..self.stderr.len().min(16_000)]);
         format!("{how}\n{stderr}").trim_end().to_owned()
     }
 }

@@ -196,12 +196,13 @@ impl Session {
     }
 
     /// The shell command that runs `file` in `lanes` as this session did.
-    pub fn repeat_command(&self, file: &Path, lanes: &[String]) -> String {
+    pub fn repeat_command(&self, file: &Path, lanes: &[String], with: &[PathBuf]) -> String {
         let mut words = ["esper-diff", "run", &file.to_string_lossy(), "--lanes", &lanes.join(",")]
             .map(str::to_owned)
             .to_vec();
-        if let Some(config) = &self.common.config {
-            words.extend(["--config".to_owned(), config.to_string_lossy().into_owned()]);
+        let config = self.common.config.iter().map(|path| ("--config", path));
+        for (option, path) in with.iter().map(|path| ("--with", path)).chain(config) {
+            words.extend([option.to_owned(), path.to_string_lossy().into_owned()]);
         }
         if !self.common.plant.is_empty() {
             words.extend(["--plant".to_owned(), self.common.plant.join(",")]);

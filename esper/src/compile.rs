@@ -90,7 +90,10 @@ fn generate(unit: &Unit, backend: Backend, options: &Options) -> Result<Vec<u8>,
         Backend::Obj => esper_native::compile(unit, &codegen)?,
         #[cfg(feature = "link")]
         Backend::Exe | Backend::Lib => {
-            let object = esper_native::compile(unit, &codegen)?;
+            let program =
+                (backend == Backend::Exe).then(|| crate::linker::as_program(unit, options));
+            let object =
+                esper_native::compile(program.transpose()?.as_deref().unwrap_or(unit), &codegen)?;
             let input = esper_link::Input { name: &unit.name, bytes: &object };
             crate::linker::link_files(Some(input), codegen.target, backend, options)?.bytes
         }

@@ -1,9 +1,10 @@
 //! The linker, with the runtime and the start-up code that a program needs.
 
 use crate::{Backend, Options};
-use esper_ir::{Code, Diagnostic, Diagnostics, Target, abi};
+use esper_ir::{Code, Diagnostic, Diagnostics, Linkage, Target, Type, Unit, abi};
 use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked};
-use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES};
+use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES, is_system_name};
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 /// What `cc` would add. The linker reads them only if a symbol is missing without them.
@@ -108,6 +109,35 @@ impl Linker {
         let bytes = archive.bytes.get_or_init(build).as_ref().map_err(Clone::clone)?;
         Ok(Input { name: "libesper_rt.a", bytes })
     }
+}
+
+/// `unit` as the program of an executable: its `$main` is checked, and if nothing else is linked in,
+/// a name of its own such as `$_start` or `$malloc` is kept from the system's code.
+pub(crate) fn as_program<'a>(
+    unit: &'a Unit,
+    options: &Options,
+) -> Result<Cow<'a, Unit>, Diagnostic> {
+    let Some(main) = unit.decls.find("main") else { return Ok(Cow::Borrowed(unit)) };
+    let signature = unit.decls.sig_ref(main.into()).map(|signature| &unit.decls[signature]);
+    if !signature.is_some_and(|signature| {
+        matches!(signature.params[..], [] | [Type::I32, Type::Ptr])
+            && signature.results[..] == [Type::I32]
+    }) {
+        let message = "a program starts at '$main() -> i32' or '$main(i32, ptr) -> i32'";
+        return Err(Code::CodegenUnsupported.at(unit.decls[main].loc, message));
+    }
+    let mut program = Cow::Borrowed(unit);
+    if options.link.inputs.is_empty() && options.link.libraries.is_empty() {
+        for (symbol, decl) in unit.decls.symbols() {
+            if matches!(decl.linkage, Linkage::Export | Linkage::Weak)
+                && is_system_name(decl.name())
+                && !decl.name().starts_with(&options.runtime_prefix)
+            {
+                program.to_mut().decls[symbol].linkage = Linkage::Private;
+            }
+        }
+    }
+    Ok(program)
 }
 
 /// Links `object` and what `options` lists, as [`Backend::Exe`] or [`Backend::Lib`].

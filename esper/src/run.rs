@@ -148,7 +148,12 @@ impl<'a> Runner<'a> {
 
     /// Calls `entry` as a program's `main`: with `argv` if it takes `(i32, ptr)`, else with nothing.
     pub fn main(&mut self, entry: &str, argv: &[impl AsRef<[u8]>]) -> Result<Exit, Diagnostics> {
-        if self.signature(entry)?.params[..] != [Type::I32, Type::Ptr] {
+        let signature = self.signature(entry)?;
+        if !matches!(signature.results[..], [] | [Type::I32]) {
+            let message = format!("'${entry}' is {signature}, but an exit status is one i32");
+            return Err(self.unit.report(Code::ExecBadArguments.says(message)));
+        }
+        if signature.params[..] != [Type::I32, Type::Ptr] {
             return self.call(entry, &[]);
         }
         let list = copy_arguments(&mut self.host(), argv).map_err(|_| {

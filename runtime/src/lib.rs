@@ -18,5 +18,5 @@ pub use constants::{uncaught, uncaught_report};
 pub use flavor::Flavor;
 pub use member::check_prefix;
 #[cfg(feature = "native")]
-pub use parts::{DYNAMIC_ENTRY, Part, SYSTEM_LIBRARIES};
+pub use parts::{DYNAMIC_ENTRY, Part, SYSTEM_LIBRARIES, is_system_name};
 pub use wasm::{merge_wasm, merge_wasm_flavor};

@@ -169,3 +169,12 @@ impl Source {
         }
     }
 }
+
+/// Whether start-up code, the runtime or the C library would take an exported `name` for their own.
+/// The `mem*` functions do not count: whoever exports one means it to be used.
+pub fn is_system_name(name: &str) -> bool {
+    let is_imported = SYSTEM_LIBRARIES.iter().any(|(_, symbols)| symbols.contains(&name));
+    name.starts_with('_')
+        || matches!(name, "calloc" | "realloc")
+        || (is_imported && !name.starts_with("mem"))
+}

@@ -13,6 +13,8 @@ use std::sync::Mutex;
 
 const FILES_IN_A_BATCH: usize = 64;
 
+pub const NO_RUNS: &str = "it has no '; run:' line and no $main()";
+
 /// The error for a file that is no valid case; it holds the diagnostics as text.
 #[derive(Debug, thiserror::Error)]
 #[error("the input is rejected\n{0}")]
@@ -24,10 +26,28 @@ pub struct CaseFile {
     pub case: Case,
 }
 
+/// A front end's own units.
+#[derive(clap::Args)]
+pub struct Support {
+    /// A unit to merge into each file, which defines a front end's externs
+    #[arg(long, value_name = "FILE")]
+    pub with: Vec<PathBuf>,
+}
+
+impl Support {
+    pub fn units(&self) -> Result<Vec<Unit>> {
+        self.with.iter().map(|path| Ok(parse(path, &read(path)?)?)).collect()
+    }
+}
+
 /// The files at or below `paths`, in order. Within a folder, `is_wanted` chooses.
 pub fn walk(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
+        if path == Path::new("-") {
+            files.push(path.clone());
+            continue;
+        }
         let is_visible = |entry: &walkdir::DirEntry| {
             entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
         };
@@ -73,6 +93,12 @@ pub fn rejected(errors: &Diagnostics, path: &Path, bytes: &[u8]) -> Rejected {
 }
 
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Unit, Rejected> {
+    if esper::archive::is_archive(bytes) {
+        return Err(Rejected(format!(
+            "{}: an archive has no runs; `esper opt` prints it as text",
+            path.display()
+        )));
+    }
     ir::parse_bytes(bytes, &path.to_string_lossy()).map_err(|errors| rejected(&errors, path, bytes))
 }
 
@@ -107,12 +133,21 @@ pub struct LaneFailure {
     pub is_confirmed: bool,
 }
 
-/// For each file, its failures in the order of the lanes. `ledger` counts the work.
+/// How one file fared.
+#[derive(Default)]
+pub struct Comparison {
+    /// In the order of the lanes.
+    pub failures: Vec<LaneFailure>,
+    /// Why none of its runs could be compared, if none could.
+    pub uncompared: Option<String>,
+}
+
+/// Runs each file in every lane. `ledger` counts the work.
 pub fn compare(
     session: &Session,
     files: &[CaseFile],
     ledger: Option<&Ledger>,
-) -> Result<Vec<Vec<LaneFailure>>> {
+) -> Result<Vec<Comparison>> {
     let texts =
         |files: &[CaseFile]| Batch::Written(files.iter().map(|file| file.text.clone()).collect());
     let batches: Vec<Batch> = files.chunks(FILES_IN_A_BATCH).map(texts).collect();
@@ -124,7 +159,8 @@ pub fn compare(
         .flat_map(|batch| (0..lanes.len()).map(move |lane| (batch, lane)))
         .collect();
 
-    let found = Mutex::new(Vec::new());
+    let comparisons = Mutex::new(files.iter().map(|_| Comparison::default()).collect::<Vec<_>>());
+    let comparisons_so_far = || comparisons.lock().expect("no holder panics");
     session.for_each(&tasks, |worker, &(batch, lane)| {
         let order = Order {
             lane: lanes[lane].to_owned(),
@@ -137,24 +173,28 @@ pub fn compare(
             _ => worker.select(&batches[batch]).and_then(|()| worker.run(&order))?,
         };
         ledger.inspect(|ledger| ledger.count(&order.lane, &report));
+        for (member, why) in report.uncompared {
+            comparisons_so_far()[batch * FILES_IN_A_BATCH + member].uncompared = Some(why);
+        }
         report.failures.sort_by_key(|failed| failed.member);
         report.failures.dedup_by_key(|failed| failed.member);
         for failed in report.failures {
             let index = batch * FILES_IN_A_BATCH + failed.member;
             let is_confirmed =
                 lanes[lane] == REFERENCE || fails_alone(worker, &files[index], &order, &failed)?;
-            found.lock().expect("no holder panics").push((index, lane, failed, is_confirmed));
+            let failure = LaneFailure { lane: order.lane.clone(), failed, is_confirmed };
+            comparisons_so_far()[index].failures.push(failure);
         }
         Ok(())
     })?;
 
-    let mut found = found.into_inner()?;
-    found.sort_by_key(|&(_, lane, ..)| lane);
-    let mut failures: Vec<Vec<LaneFailure>> = files.iter().map(|_| Vec::new()).collect();
-    for (index, lane, failed, is_confirmed) in found {
-        failures[index].push(LaneFailure { lane: lanes[lane].to_owned(), failed, is_confirmed });
+    let mut comparisons = comparisons.into_inner()?;
+    for comparison in &mut comparisons {
+        comparison
+            .failures
+            .sort_by_key(|failure| lanes.iter().position(|&lane| lane == failure.lane));
     }
-    Ok(failures)
+    Ok(comparisons)
 }
 
 fn fails_alone(

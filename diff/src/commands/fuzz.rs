@@ -122,8 +122,11 @@ fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
             cases.push(file);
         }
     }
-    for (id, failures) in ids.into_iter().zip(files::compare(session, &cases, None)?) {
-        if failures.is_empty() && !session.clock.is_interrupted() {
+    for (id, compared) in ids.into_iter().zip(files::compare(session, &cases, None)?) {
+        if compared.failures.is_empty()
+            && compared.uncompared.is_none()
+            && !session.clock.is_interrupted()
+        {
             session.say(format!("known finding {id} is fixed: take it out of the configuration"));
             ledger.edit_summary(|summary| summary.fixed.push(id));
         }

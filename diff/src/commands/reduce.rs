@@ -1,7 +1,7 @@
 //! `esper-diff reduce`.
 
 use super::Verdict;
-use super::files::{self, CaseFile};
+use super::files::{self, CaseFile, Support};
 use crate::clock::Clock;
 use crate::findings::{Investigator, Sighting, write_atomically};
 use crate::lanes::table::REFERENCE;
@@ -30,6 +30,8 @@ pub struct Args {
     /// Stop after this long, with the best result so far
     #[arg(long, value_parser = super::fuzz::parse_time)]
     time: Option<Duration>,
+    #[command(flatten)]
+    support: Support,
     #[command(flatten)]
     common: Common,
 }
@@ -69,16 +71,12 @@ impl Output<'_> {
 }
 
 pub fn reduce(args: &Args) -> Result<Verdict> {
-    let file = CaseFile::new(&args.file, &files::read(&args.file)?, &[])?;
+    let file = CaseFile::new(&args.file, &files::read(&args.file)?, &args.support.units()?)?;
     let mut output = Output { args, error: None };
     if let Some(command) = &args.test {
         return reduce_by_command(command, &file, output);
     }
-    ensure!(
-        !file.case.program.runs.is_empty(),
-        "{} has no '; run:' line and no $main()",
-        args.file.display()
-    );
+    ensure!(!file.case.program.runs.is_empty(), "{}: {}", args.file.display(), files::NO_RUNS);
     let mut common = Common { is_quiet: true, ..args.common.clone() };
     let found_in = crate::case::directive(&file.text, "lane")
         .map(str::to_owned)

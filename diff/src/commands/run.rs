@@ -1,13 +1,14 @@
 //! `esper-diff run`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, LaneFailure};
+use super::files::{self, CaseFile, LaneFailure, Support};
 use crate::case::{call_text, code_named, directive};
 use crate::findings::{Ledger, Store};
 use crate::report::{FileResult, Summary, closing_table};
 use crate::session::{Common, Session};
 use crate::worker::protocol::Clue;
 use anyhow::{Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -15,9 +16,8 @@ pub struct Args {
     /// .esp files, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// A unit to merge into each file, which defines a front end's externs
-    #[arg(long, value_name = "FILE")]
-    with: Vec<PathBuf>,
+    #[command(flatten)]
+    support: Support,
     /// Write summary.json, index.html and junit.xml here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -26,10 +26,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Verdict> {
-    let support = args.with.iter().map(|path| Ok(files::parse(path, &files::read(path)?)?));
-    let support = support.collect::<Result<Vec<_>>>()?;
+    let support = args.support.units()?;
     let mut paths = files::walk(&args.paths, files::is_esp)?;
-    paths.retain(|path| !args.with.contains(path));
+    paths.retain(|path| !args.support.with.contains(path));
     ensure!(!paths.is_empty(), "there is no .esp file to run");
 
     let (mut results, mut cases) = (Vec::new(), Vec::new());
@@ -53,21 +52,29 @@ pub fn run(args: &Args) -> Result<Verdict> {
     let store = args.out.as_deref().map(Store::open).transpose()?;
     let session = Session::start(&args.common)?;
     let ledger = Ledger::new(&session, store, Summary::new(&session, None));
-    for (file, failures) in cases.iter().zip(files::compare(&session, &cases, Some(&ledger))?) {
-        let failures = describe(&session, file, &failures);
-        results.push(FileResult { path: file.path.display().to_string(), failures });
+    let skip = |file: &CaseFile, why: String| (file.path.display().to_string(), why);
+    let mut skipped: BTreeMap<_, _> =
+        runless.iter().map(|file| skip(file, files::NO_RUNS.into())).collect();
+    for (file, compared) in cases.iter().zip(files::compare(&session, &cases, Some(&ledger))?) {
+        match compared.uncompared.filter(|_| compared.failures.is_empty()) {
+            Some(why) => skipped.extend([skip(file, format!("no run is comparable: one {why}"))]),
+            None => {
+                let failures = describe(&session, file, &compared.failures, &args.support.with);
+                results.push(FileResult { path: file.path.display().to_string(), failures });
+            }
+        }
     }
-    ledger.edit_summary(|summary| summary.files = results);
+    ledger.edit_summary(|summary| (summary.files, summary.skipped_files) = (results, skipped));
     let (summary, written) = ledger.close();
 
     let failed: Vec<_> = summary.files.iter().filter(|file| !file.failures.is_empty()).collect();
     failed.iter().for_each(|file| {
         session.say(format!("FAILED {}\n{}\n", file.path, file.failures.join("\n")))
     });
-    runless.iter().for_each(|file| {
-        session
-            .say(format!("skipped {}: it has no '; run:' line and no $main()", file.path.display()))
-    });
+    summary
+        .skipped_files
+        .iter()
+        .for_each(|(path, why)| session.say(format!("skipped {path}: {why}")));
     summary
         .discarded
         .iter()
@@ -81,7 +88,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
         "{} passed, {} failed, {} skipped",
         summary.files.len() - failed.len(),
         failed.len(),
-        runless.len()
+        summary.skipped_files.len()
     ));
     if failed.is_empty() && !cases.is_empty() {
         session.expect_work(&summary)?;
@@ -115,7 +122,12 @@ fn check_rejection(path: &Path, bytes: &[u8]) -> Option<Result<(), String>> {
 }
 
 /// One text for all the lanes that fail alike.
-fn describe(session: &Session, file: &CaseFile, failures: &[LaneFailure]) -> Vec<String> {
+fn describe(
+    session: &Session,
+    file: &CaseFile,
+    failures: &[LaneFailure],
+    with: &[PathBuf],
+) -> Vec<String> {
     let mut groups: Vec<(&LaneFailure, Vec<String>)> = Vec::new();
     for failure in failures {
         match groups.iter_mut().find(|(first, _)| first.failed.failure == failure.failed.failure) {
@@ -139,7 +151,7 @@ fn describe(session: &Session, file: &CaseFile, failures: &[LaneFailure]) -> Vec
             let notes: String =
                 notes.into_iter().flatten().map(|note| format!("; {note}")).collect();
             let (details, command) =
-                (failed.failure.details(lane), session.repeat_command(&file.path, &lanes));
+                (failed.failure.details(lane), session.repeat_command(&file.path, &lanes, with));
             format!(
                 "{} in {}{notes}\n{details}repeat: {command}",
                 failed.failure.kind,

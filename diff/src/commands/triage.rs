@@ -1,16 +1,18 @@
 //! `esper-diff triage`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, LaneFailure};
+use super::files::{self, CaseFile, Comparison, LaneFailure, Support};
 use crate::case::directive;
-use crate::findings::{Finding, Ledger, Store, write_atomically};
+use crate::findings::{Finding, Ledger, Store, shrink, write_atomically};
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
 use crate::report::Summary;
 use crate::session::{Common, Session};
+use crate::worker::protocol::{Clue, Patience};
 use crate::worker::{Stopped, Worker};
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
+use esper::ir::Unit;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -26,6 +28,8 @@ pub struct Args {
     /// Where reports and findings go [default: a new folder in reports/campaigns]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    support: Support,
     #[command(flatten)]
     common: Common,
 }
@@ -55,18 +59,23 @@ fn is_input(path: &Path) -> bool {
     }
 }
 
-/// A file that is not `.esp` text is bytes for the generator.
-fn read_input(path: &Path) -> Result<CaseFile> {
+/// A file that is no unit, by its name and by its contents, is bytes for the generator.
+fn read_input(path: &Path, support: &[Unit]) -> Result<CaseFile> {
     let path =
         if path.ends_with("finding.json") { &path.with_file_name("reduced.esp") } else { path };
     let mut bytes = files::read(path)?;
-    if !files::is_esp(path) {
+    let declares = |unit: Unit| !unit.decls.symbols().is_empty();
+    let is_unit = files::is_esp(path)
+        || esper::archive::is_archive(&bytes)
+        || directive(&String::from_utf8_lossy(&bytes), "run").next().is_some()
+        || files::parse(path, &bytes).is_ok_and(declares);
+    if !is_unit {
         let program =
             esper_gen::generate(&mut arbitrary::Unstructured::new(&bytes), &Default::default());
         bytes = with_expectations(&program, &Default::default()).into_bytes();
     }
-    let file = CaseFile::new(path, &bytes, &[])?;
-    ensure!(!file.case.program.runs.is_empty(), "it has no '; run:' line and no $main()");
+    let file = CaseFile::new(path, &bytes, support)?;
+    ensure!(!file.case.program.runs.is_empty(), files::NO_RUNS);
     Ok(file)
 }
 
@@ -76,11 +85,14 @@ struct Triage<'a> {
     ledger: &'a Ledger<'a>,
     /// The corpus's file for each finding that was promoted.
     promoted: BTreeMap<String, PathBuf>,
+    /// The findings that some input has shown.
+    seen: BTreeSet<usize>,
     counts: BTreeMap<Status, usize>,
 }
 
 pub fn triage(args: &Args) -> Result<Verdict> {
-    let paths = files::walk(&args.paths, is_input)?;
+    let mut paths = files::walk(&args.paths, is_input)?;
+    paths.retain(|path| !args.support.with.contains(path));
     ensure!(!paths.is_empty(), "there is nothing to triage");
     let session = Session::start(&args.common)?;
     let out = args.out.clone().unwrap_or_else(|| super::default_out("triage"));
@@ -91,6 +103,7 @@ pub fn triage(args: &Args) -> Result<Verdict> {
         session: &session,
         ledger: &ledger,
         promoted: promoted(&args.corpus)?,
+        seen: BTreeSet::new(),
         counts: BTreeMap::new(),
     };
     let ran = triage.sort_all(&paths);
@@ -131,75 +144,107 @@ impl Triage<'_> {
     }
 
     fn sort_all(&mut self, paths: &[PathBuf]) -> Result<()> {
-        let mut cases = Vec::new();
+        let (mut cases, support) = (Vec::new(), self.args.support.units()?);
         for path in paths {
-            match read_input(path) {
+            match read_input(path, &support) {
                 Ok(file) => cases.push(file),
                 Err(error) => self.say(Status::Unchecked, path, format!("{error:#}")),
             }
         }
-        let failures = files::compare(self.session, &cases, Some(self.ledger))?;
+        let comparisons = files::compare(self.session, &cases, Some(self.ledger))?;
         let mut worker = self.session.worker();
-        for (file, failures) in
-            cases.iter().zip(failures).take_while(|_| !self.session.clock.is_interrupted())
-        {
-            match self.sort(&mut worker, file, failures) {
+        for (file, compared) in cases.iter().zip(comparisons) {
+            match self.sort(&mut worker, file, compared) {
                 Err(error) if error.is::<Stopped>() => break,
-                sorted => sorted.map(|(status, note)| self.say(status, &file.path, note))?,
+                sorted => sorted?
+                    .into_iter()
+                    .for_each(|(status, note)| self.say(status, &file.path, note)),
             }
         }
         Ok(())
     }
 
+    /// A status for each bug that the file shows, or else one that says why it shows none.
     fn sort(
         &mut self,
         worker: &mut Worker,
         file: &CaseFile,
-        failures: Vec<LaneFailure>,
-    ) -> Result<(Status, String)> {
-        let in_lanes = failures.iter().filter(|failure| failure.lane != REFERENCE);
-        let Some(failure) =
-            in_lanes.clone().find(|failure| failure.is_confirmed).or(in_lanes.clone().next())
-        else {
-            return Ok(match (failures.first(), file.missing_lane(self.session)) {
-                (Some(of_vm), _) => {
-                    let details = of_vm.failed.failure.details(REFERENCE);
-                    (
-                        Status::Unchecked,
-                        format!(
-                            "the lanes agree, but it is undefined or its expectations are wrong\n{}",
-                            details.trim_end()
-                        ),
-                    )
-                }
-                (_, Some(lane)) => (Status::Unchecked, format!("it needs the lane {lane}")),
-                (None, None) => {
-                    let known = &self.session.setup.config.known;
-                    let id = directive(&file.text, "finding")
-                        .find(|&id| known.iter().any(|known| known.id == id));
-                    self.ledger.edit_summary(|summary| summary.fixed.extend(id.map(str::to_owned)));
-                    (Status::Fixed, "it fails in no lane".into())
-                }
-            });
-        };
-        let flaky = (Status::Flaky, format!("it fails in {} only some of the time", failure.lane));
-        if !failure.is_confirmed {
-            return Ok(flaky);
+        compared: Comparison,
+    ) -> Result<Vec<(Status, String)>> {
+        ensure!(!self.session.clock.is_interrupted(), Stopped);
+        let (of_vm, in_lanes): (Vec<_>, Vec<_>) =
+            compared.failures.into_iter().partition(|failure| failure.lane == REFERENCE);
+        let mut shown = Vec::new();
+        for failure in in_lanes.iter().filter(|failure| failure.is_confirmed) {
+            self.follow(worker, file, failure, &mut shown)?;
         }
-        let program = || (file.case.program.clone(), file.path.display().to_string());
-        let Some(index) =
-            self.ledger
-                .sort(worker, &failure.lane, failure.failed.clone(), program, || Ok(None))?
-        else {
-            return Ok(flaky);
+        if !shown.is_empty() {
+            return shown.into_iter().map(|index| self.status(index)).collect();
+        }
+        let status = if let Some(failure) = in_lanes.first() {
+            (Status::Flaky, format!("it fails in {} only some of the time", failure.lane))
+        } else if let Some(failure) = of_vm.first() {
+            let details = failure.failed.failure.details(REFERENCE);
+            let problem = "the lanes agree, but it is undefined or its expectations are wrong";
+            (Status::Unchecked, format!("{problem}\n{}", details.trim_end()))
+        } else if let Some(why) = compared.uncompared {
+            (Status::Unchecked, format!("no run is comparable: one {why}"))
+        } else if let Some(lane) = file.missing_lane(self.session) {
+            (Status::Unchecked, format!("it needs the lane {lane}"))
+        } else {
+            let known = &self.session.setup.config.known;
+            let id = directive(&file.text, "finding")
+                .find(|&id| known.iter().any(|known| known.id == id));
+            self.ledger.edit_summary(|summary| summary.fixed.extend(id.map(str::to_owned)));
+            (Status::Fixed, "it fails in no lane".into())
         };
-        let finding = self.ledger.finding(index);
+        Ok(vec![status])
+    }
+
+    /// Adds the finding behind `failure` to `shown`, then those that only later runs show.
+    fn follow(
+        &self,
+        worker: &mut Worker,
+        file: &CaseFile,
+        failure: &LaneFailure,
+        shown: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (mut program, mut next) = (file.case.program.clone(), Some(failure.failed.clone()));
+        while let Some(failed) = next {
+            let origin = || (program.clone(), file.path.display().to_string());
+            let index =
+                self.ledger.sort(worker, &failure.lane, failed.clone(), origin, || Ok(None))?;
+            let fresh = index.filter(|index| !shown.contains(index));
+            shown.extend(fresh);
+            // Without a clue, every further run would cost a reduction.
+            let is_worth_it = fresh.is_some() || failed.clue != Clue::None;
+            let Some(run) =
+                failed.failure.run().filter(|run| is_worth_it && run + 1 < program.runs.len())
+            else {
+                break;
+            };
+            program.runs.drain(..=run);
+            let report = shrink::check(
+                worker,
+                &[&program],
+                &failure.lane,
+                &failed.settings,
+                Patience::Normal,
+                true,
+            )?;
+            next = report.failures.into_iter().next();
+        }
+        Ok(())
+    }
+
+    fn status(&mut self, index: usize) -> Result<(Status, String)> {
+        let (finding, is_first) = (self.ledger.finding(index), self.seen.insert(index));
         Ok(match (&finding.known, self.promoted.get(&finding.id)) {
             (Some(reason), _) => (Status::Known, format!("{}: {reason}", finding.id)),
             (_, Some(path)) => {
                 (Status::Duplicate, format!("of {}, which is {}", finding.id, path.display()))
             }
-            _ if finding.count > 1 => (Status::Duplicate, format!("of {}", finding.id)),
+            _ if !is_first => (Status::Duplicate, format!("of {}", finding.id)),
             _ if self.args.promote => (
                 Status::New,
                 format!(

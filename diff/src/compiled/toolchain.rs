@@ -51,7 +51,7 @@ pub struct Toolchain {
 }
 
 fn refused(error: impl std::fmt::Display) -> Trouble {
-    Failure::of_compiler(Kind::CompileError, error).into()
+    Failure::of_compiler(Kind::CompileError, format!("error: {error}")).into()
 }
 
 /// Writes a file in the worker's scratch folder.

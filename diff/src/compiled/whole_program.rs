@@ -180,6 +180,14 @@ impl Engine for WholeProgram {
         if externs.any(|decl| ![abi::PRINT_I64, abi::WRITE].contains(&decl.name())) {
             return Some("it has externs that nothing defines");
         }
+        let mut exports = unit
+            .decls
+            .symbols()
+            .values()
+            .filter(|decl| matches!(decl.linkage, Linkage::Export | Linkage::Weak));
+        if exports.any(|decl| esper::runtime::is_system_name(decl.name())) {
+            return Some("it exports a name that the system's libraries use");
+        }
         self.0.lacks(unit, settings)
     }
 

@@ -68,13 +68,16 @@ impl Investigator<'_, '_> {
         Ok(report.failures.into_iter().next())
     }
 
-    /// Runs the unit alone. `None` if it does not fail then.
+    /// Runs the unit alone, twice. `None` unless it fails both times.
     pub fn confirm(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
         let Some(failed) =
             self.fails(&sighting.program, &sighting.lane, &sighting.failed.settings)?
         else {
             return Ok(None);
         };
+        if self.fails(&sighting.program, &sighting.lane, &failed.settings)?.is_none() {
+            return Ok(None);
+        }
         // A full disk or a broken tool fails on any unit, and is no finding.
         if sighting.lane != REFERENCE
             && failed.failure.kind != Kind::Mismatch

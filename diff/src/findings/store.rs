@@ -67,8 +67,11 @@ impl Store {
         finding.folder =
             names.find(|name| !self.folder.join(name).exists()).expect("numbers do not run out");
         let folder = self.folder.join(&finding.folder);
-        finding.command = session
-            .repeat_command(&folder.join("reduced.esp"), std::slice::from_ref(&finding.lane));
+        finding.command = session.repeat_command(
+            &folder.join("reduced.esp"),
+            std::slice::from_ref(&finding.lane),
+            &[],
+        );
 
         let (json, markdown) =
             (serde_json::to_string_pretty(finding)?, report::bug_report(finding)?);

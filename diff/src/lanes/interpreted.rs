@@ -32,8 +32,9 @@ impl Interpreted {
     }
 
     fn run_one(self, subject: Subject) -> Result<Vec<Option<Outcome>>, Failure> {
-        let (original, refused) =
-            (&subject.program.unit, |why| Failure::of_compiler(Kind::CompileError, why));
+        let (original, refused) = (&subject.program.unit, |why: String| {
+            Failure::of_compiler(Kind::CompileError, format!("error: {why}"))
+        });
         let rebuilt =
             (self != Interpreted::AsItIs).then(|| self.rebuild(original, subject.settings));
         let rebuilt = rebuilt.transpose().map_err(|errors| refused(errors.to_string()))?;

@@ -113,7 +113,7 @@ fn broken(error: wasmtime::Error) -> Trouble {
 }
 
 fn refused(why: impl std::fmt::Display) -> Failure {
-    Failure::of_compiler(Kind::CompileError, format!("{why:#}"))
+    Failure::of_compiler(Kind::CompileError, format!("error: {why:#}"))
 }
 
 /// The first unit is a module of its own, and so keeps its names. The others share modules.

@@ -40,6 +40,8 @@ pub fn junit(summary: &Summary, findings: &[Finding]) -> Result<String> {
         ),
         None => TestCase::new(&file.path, TestCaseStatus::success()),
     });
+    let files = files
+        .chain(summary.skipped_files.iter().map(|(path, why)| TestCase::new(path, skipped(why))));
     let findings = findings.iter().map(|finding| {
         let description = format!("{}\n{}\n{}", finding.reduced, finding.diff, finding.command);
         let status = finding

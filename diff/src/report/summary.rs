@@ -37,6 +37,9 @@ pub struct Summary {
     /// Of `run` only.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<FileResult>,
+    /// Of `run` only: the files in which nothing could be compared, and why.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub skipped_files: BTreeMap<String, String>,
     pub tools: BTreeMap<String, String>,
     pub operations: BTreeMap<String, u64>,
     pub rules: BTreeMap<String, u64>,

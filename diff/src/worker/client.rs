@@ -222,7 +222,7 @@ impl Death {
     fn of(self, member: usize) -> Failed {
         let clue = match esper::opt::find(&self.activity) {
             Ok(_) => Clue::Pass { pass: self.activity, rule: self.failure.gist() },
-            Err(_) => Clue::Message(self.failure.gist()),
+            Err(_) => Clue::of_message(&self.failure),
         };
         Failed { member, settings: self.settings, failure: self.failure, clue }
     }

@@ -34,7 +34,7 @@ pub fn explain(runner: &Runner, failures: Failures, is_wanted: bool) -> Result<V
                     }
                     clue = Clue::Pass { pass: guilt.step.pass.name.to_owned(), rule: guilt.rule }
                 }
-                (Ok(_), None) => clue = Clue::Message(failure.gist()),
+                (Ok(_), None) => clue = Clue::of_message(&failure),
                 (Ok(unit), Some(run)) => {
                     unexplained.push((explained.len(), trial.clone(), unit, run))
                 }

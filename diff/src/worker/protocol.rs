@@ -136,6 +136,8 @@ pub struct Report {
     /// Of the reference only: the instructions in all cases, and the runs that are not comparable.
     pub instructions: u64,
     pub discarded: BTreeMap<String, u64>,
+    /// The cases of which no run is comparable, by index, and why not.
+    pub uncompared: Vec<(usize, String)>,
     /// How often each operation was executed at each type.
     pub operations: BTreeMap<String, u64>,
     /// How often each rule of each pass fired.
@@ -164,6 +166,13 @@ pub enum Clue {
     /// The gist of what a failing compiler said.
     Message(String),
     None,
+}
+
+impl Clue {
+    /// A compiler that says nothing of the cause is known by the unit that it needs instead.
+    pub fn of_message(failure: &Failure) -> Clue {
+        if failure.names_its_cause() { Clue::Message(failure.gist()) } else { Clue::None }
+    }
 }
 
 /// A case on its way through a lane, for a person to read.

@@ -50,6 +50,9 @@ impl Loaded {
         for reason in self.wide.discarded() {
             *report.discarded.entry(reason.to_owned()).or_default() += 1;
         }
+        if let Some(reason) = self.wide.discarded().nth(self.wide.runs.len().saturating_sub(1)) {
+            report.uncompared.push((member, reason.to_owned()));
+        }
         let failed =
             |failure| Failed { member, settings: Settings::default(), failure, clue: Clue::None };
         report.failures.extend(self.wide.failure.clone().map(failed));

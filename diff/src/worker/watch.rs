@@ -27,7 +27,7 @@ pub fn start(scratch: PathBuf) {
     panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
         let message =
-            format!("panic: {}\nat {place}", panic.payload_as_str().unwrap_or("no message"));
+            format!("panic: at {place} {}", panic.payload_as_str().unwrap_or("no message"));
         if TASK.load(Relaxed).is_multiple_of(2) {
             eprintln!("{message}");
         }

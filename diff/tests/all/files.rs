@@ -48,8 +48,21 @@ fn a_run_that_depends_on_an_address_is_not_compared() {
     let folder = Folder::new();
     folder.write("a.esp", "func $main() -> i64 {\n%s = slot i8\n%a = ptoi i64 %s\nret %a\n}");
     folder.write("b.esp", SMALL);
-    folder.run("run . --lanes x64", 0).says("1 runs not compared");
+    folder
+        .run("run . --lanes x64", 0)
+        .says("skipped ./a.esp")
+        .says("1 passed, 0 failed, 1 skipped");
     folder.run("run a.esp --lanes x64", 2).says("nothing was compared in x64");
+}
+
+#[test]
+fn an_expectation_holds_even_where_the_lanes_cannot_follow() {
+    let folder = Folder::new();
+    folder.write(
+        "unit.esp",
+        "func $f(%a: i8) -> i8 {\n%s = slot [12000000 x i8]\nret %a\n}\n; run: $f(5) == 6",
+    );
+    folder.run("run unit.esp --lanes x64", 1).says("+== 5");
 }
 
 #[test]
@@ -60,6 +73,10 @@ fn with_defines_a_front_ends_externs() {
     folder.write("support.esp", "func $twice(%a: i32) -> i32 {\n%r = add i32 %a, %a\nret %r\n}");
     folder.run("run unit.esp --lanes x64,c", 1).says("exec.unbound_extern");
     folder.run("run unit.esp --lanes x64,c --with support.esp", 0);
+    folder.write("support.esp", "func $twice(%a: i32) -> i32 {\nret %a\n}");
+    folder
+        .run("run unit.esp --lanes x64 --with support.esp", 1)
+        .says("--lanes vm --with support.esp");
 }
 
 #[test]

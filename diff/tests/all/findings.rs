@@ -111,6 +111,19 @@ fn triage_says_what_each_input_is() {
 }
 
 #[test]
+fn triage_finds_every_bug_in_a_file_whatever_it_is_called() {
+    let folder = Folder::new();
+    let more = "func $g(%a: i64) -> f64 {\n%r = itof.u f64 %a\nret %r\n}\n; run: $g(-1)\n\
+        func $h(%a: i8) -> i8 {\n%r = rotl i8 %a, %a\nret %r\n}\n; run: $h(1)\n";
+    folder.write("unit.txt", format!("{SMALL}{more}"));
+    let ran = folder.run(
+        "triage unit.txt --lanes x64,c --plant narrow-shift,unsigned-to-float,narrow-rotate",
+        1,
+    );
+    ran.says("x64 (shr.s)").says("x64 (itof.u)").says("c (rotl)").says("3 new");
+}
+
+#[test]
 fn reduce_keeps_the_failure_or_the_users_condition() {
     let folder = Folder::new();
     let options = "--lanes x64 --plant unsigned-to-float";

@@ -60,6 +60,13 @@ impl Function {
         self.types.reserve(values);
     }
 
+    /// Makes room for the names and places of `values` values, for a reader that sets them all.
+    pub fn reserve_names_and_places(&mut self, values: usize) {
+        self.locs.resize(values.max(self.value_count()));
+        self.value_names.resize(values.max(self.value_count()));
+        self.names.reserve(4 * values);
+    }
+
     pub fn params(&self) -> &[Value] {
         &self.blocks[Block::ENTRY].params
     }

@@ -5,13 +5,13 @@ use crate::{
     Loc, Op, SigRef, Symbol, TypeDef, TypeRef, Unit, Value,
 };
 use cranelift_entity::{EntityRef, PrimaryMap};
-use rustc_hash::FxHashMap;
 
 /// Merges verified units into the first.
 ///
 /// An extern resolves to the definition with its name, a weak definition yields to a non-weak or an
 /// earlier one, and a private symbol whose name is taken gets another. Two non-weak definitions, or
-/// declarations that differ in kind or type, are conflicts; the first unit's sink hears of them too.
+/// declarations that differ in kind, signature or scalar type, are conflicts; the first unit's sink
+/// hears of them too.
 pub fn merge(units: impl IntoIterator<Item = Unit>) -> Result<Unit, Diagnostics> {
     let mut units = units.into_iter();
     let mut merged = units.next().unwrap_or_default();
@@ -102,8 +102,12 @@ impl Unit {
             return Ok((decls.declare(name, incoming.linkage, kind)?, Ok(true)));
         }
         let agrees = match (&decls[existing].kind, &kind) {
+            // A table's user, or its weak default, need not know its length.
             (DeclKind::Global(a), DeclKind::Global(b)) => {
-                same_shape(decls, a.ty, b.ty, &mut FxHashMap::default())
+                match (&decls.types[a.ty], &decls.types[b.ty]) {
+                    (TypeDef::Scalar(a), TypeDef::Scalar(b)) => a == b,
+                    _ => true,
+                }
             }
             (a, b) => a == b,
         };
@@ -141,25 +145,6 @@ fn absorb_types(
         });
     }
     Ok(moved)
-}
-
-/// Whether two types differ in names at most. `known` keeps shared parts from being walked twice.
-fn same_shape(
-    decls: &Decls,
-    a: TypeRef,
-    b: TypeRef,
-    known: &mut FxHashMap<(TypeRef, TypeRef), bool>,
-) -> bool {
-    if let Some(&answer) = known.get(&(a, b)) {
-        return answer;
-    }
-    let (left, right) = (&decls.types[a], &decls.types[b]);
-    let outline = |def: &TypeDef| def.map_parts(|_| a);
-    let mut parts = left.parts().iter().zip(right.parts());
-    let answer =
-        outline(left) == outline(right) && parts.all(|(&x, &y)| same_shape(decls, x, y, known));
-    known.insert((a, b), answer);
-    answer
 }
 
 impl Relocation {

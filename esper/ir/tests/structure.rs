@@ -62,8 +62,9 @@ fn merging_resolves_externs_weak_and_private_symbols() {
 
 #[test]
 fn merging_reports_every_conflict() {
-    let first = "global $a: i8 = 1\nfunc extern $f(i32)\nglobal extern $g: [2 x i8]";
-    let second = "global $a: i8 = 1\nfunc extern $f(i64)\nglobal $g: [3 x i8] = zero";
+    let first = "global $a: i8 = 1\nfunc extern $f(i32)\nglobal extern $g: i16\nglobal weak $t: [1 x i8] = zero";
+    let second =
+        "global $a: i8 = 1\nfunc extern $f(i64)\nglobal $g: i8 = 0\nglobal $t: [3 x i8] = zero";
     let errors = merge([unit(first), unit(second)]).unwrap_err();
     assert_eq!(errors.codes(), [Code::BuildMergeConflict; 3]);
 }

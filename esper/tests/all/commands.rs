@@ -15,6 +15,33 @@ fn run_exits_as_the_compiled_program_does() {
 }
 
 #[test]
+fn a_main_of_another_signature_is_refused() {
+    let shop = Shop::new();
+    shop.write("wide.esp", "func $main() -> i64 {\n%r = ldi i64 3\nret %r\n}");
+    shop.expect_parts("esper run wide.esp", &["exec.bad_arguments"]);
+    shop.expect_parts("esper compile wide.esp -o x", &["codegen.unsupported", "wide.esp:1:6"]);
+}
+
+#[test]
+fn a_programs_own_names_do_not_displace_the_systems() {
+    let shop = Shop::new();
+    let traps = ["_start", "malloc", "__libc_start_main"]
+        .map(|name| format!("func ${name}() {{\ntrap\n}}\n"));
+    shop.write("names.esp", traps.concat());
+    shop.expect("esper compile --libc list.esp names.esp -o x && ./x", LIST);
+}
+
+#[test]
+fn a_library_is_an_input_that_is_never_overwritten() {
+    let shop = Shop::new();
+    shop.make("esper runtime -o libq.a");
+    shop.expect_parts(
+        "esper compile list.esp -L . -l q -o libq.a",
+        &["would replace the input", "[2]"],
+    );
+}
+
+#[test]
 fn run_takes_an_entry_and_arguments() {
     let shop = Shop::new();
     shop.expect("esper run list.esp --entry squares --arg 10", "385\n[0]");

@@ -21,6 +21,7 @@ pub fn read(input: &mut Reader, loc: Loc) -> Read<Function> {
     let (count, blocks) = (input.count()?, input.count()?);
     let mut body = Body { input, function: Function::default(), count, loc };
     body.function.reserve(count);
+    body.function.reserve_names_and_places(count);
     body.function.blocks.reserve(blocks);
     for _ in 0..blocks {
         body.block()?;

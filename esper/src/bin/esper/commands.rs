@@ -111,7 +111,7 @@ pub fn compile(args: &Compile, sources: &mut Sources) -> Finished {
     if !backend.is_text() && args.output.is_none() {
         return Err(usage(format!("--emit={backend} is not text: name a file with -o")));
     }
-    refuse_overwriting(args.output.as_deref(), &args.files)?;
+    refuse_overwriting(args.output.as_deref(), &args.files, &options.link)?;
     let unit = input::prepare(&units, Some(target), &args.passes, sources)?;
     let mode = if backend.is_linked() { FileMode::Executable } else { FileMode::Data };
     write(args.output.as_deref(), &esper::compile(&unit, backend, &options)?, mode)
@@ -137,9 +137,9 @@ pub fn runtime(args: &RuntimeArchive) -> Finished {
 }
 
 pub fn link(args: &Link) -> Finished {
-    refuse_overwriting(Some(&args.output), &args.files)?;
     let target = args.machine.target.or_else(|| input::target_of(&args.files));
     let link = args.libraries.with_inputs(args.files.clone());
+    refuse_overwriting(Some(&args.output), &args.files, &link)?;
     let link = LinkOptions { why_live: args.why_live.clone(), ..link };
     let options = Options { link, ..args.runtime.options(target) };
     let backend = if args.shared { Backend::Lib } else { Backend::Exe };
@@ -155,9 +155,22 @@ pub fn completions(shell: clap_complete::Shell) -> Finished {
     write(None, &script, FileMode::Data)
 }
 
-fn refuse_overwriting(output: Option<&Path>, inputs: &[std::path::PathBuf]) -> Result<(), Failure> {
+fn refuse_overwriting(
+    output: Option<&Path>,
+    files: &[std::path::PathBuf],
+    link: &LinkOptions,
+) -> Result<(), Failure> {
     let output = output.filter(|path| path.is_file()).and_then(|path| path.canonicalize().ok());
-    match inputs.iter().find(|input| output.is_some() && input.canonicalize().ok() == output) {
+    let names =
+        link.libraries.iter().flat_map(|name| [format!("lib{name}.a"), format!("lib{name}.so")]);
+    let libraries =
+        names.flat_map(|name| link.search_paths.iter().map(move |folder| folder.join(&name)));
+    match files
+        .iter()
+        .cloned()
+        .chain(libraries)
+        .find(|input| output.is_some() && input.canonicalize().ok() == output)
+    {
         Some(input) => {
             Err(usage(format!("the output would replace the input '{}'", input.display())))
         }
