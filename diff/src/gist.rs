@@ -22,7 +22,11 @@ pub fn cause(message: &str) -> Option<String> {
         Some((before, rest)) if message.contains("Assertion ") => {
             format!("{} {rest}", before.split(' ').find_map(source_file).unwrap_or_default())
         }
-        Some((_, rest)) => without_details(rest),
+        // gcc names its pass on a line of its own.
+        Some((_, rest)) => match lines.clone().find(|line| line.starts_with("during ")) {
+            Some(pass) => format!("{} {pass}", without_details(rest)),
+            None => without_details(rest),
+        },
         None => {
             let (_, pass) = lines.rev().find_map(|line| line.split_once("Running pass "))?;
             format!("in pass {}", pass.split(['\'', '"']).nth(1)?)
@@ -76,6 +80,10 @@ mod tests {
                 Some("in pass SROA"),
             ),
             ("1. unit.c:4:2: current parser token 'x'", None),
+            (
+                "during RTL pass: combine\nu.c:1:1: internal compiler error: Aborted",
+                Some("Aborted during RTL pass: combine"),
+            ),
             ("cc: killed by SIGSEGV", None),
         ];
         for (message, expected) in expected {

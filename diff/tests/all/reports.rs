@@ -54,7 +54,7 @@ fn a_browser_shows_the_page() {
         .arg(folder.path("out/index.html"));
     let page = finish(&mut chromium).expect_status(0).stdout;
     for part in [
-        "1 new finding",
+        "2 new findings",
         "<polyline",
         "Reduced unit",
         "Outcomes by lane",

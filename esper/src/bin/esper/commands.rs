@@ -36,7 +36,7 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
 
     let params = &runner.signature(entry)?.params[..];
     let is_main = entry == "main";
-    let exit = if params == [Type::I32, Type::Ptr] && is_main {
+    let exit = if is_main && (params == [Type::I32, Type::Ptr] || args.args.is_empty()) {
         let program = args.files[0].as_os_str();
         let argv = std::iter::once(program).chain(args.args.iter().map(AsRef::as_ref));
         runner.main(entry, &argv.map(|arg| arg.as_encoded_bytes()).collect::<Vec<_>>())
