@@ -262,6 +262,11 @@ impl Writer<'_> {
                 Terminator::Invoke(..) if index == 1 => self.write_landing(from, received),
                 _ => self.write_received(received, |position| code.incoming(from, position)),
             }
+            if index == 0 && matches!(terminator, Terminator::Invoke(..)) {
+                // This keeps the edge's copies out of the invoking block. From there LLVM 22 can
+                // sink a dead one into the pad, where it overwrites the exception.
+                instruction!(self, "call void asm sideeffect \"\", \"\"() nounwind");
+            }
             instruction!(self, "br label %{}", code.names.block(edge.block));
         }
     }
