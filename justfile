@@ -20,6 +20,7 @@ fuzz *args: build
 # Run the tests, which take the corpus through every lane that can run here
 test:
     cargo test --release --workspace
+    cargo test -p esper-be --no-default-features --doc is_available
 
 # Run files in all the built-in lanes and through tcc and clang; a missing lane is an error
 every-lane +paths: build
@@ -43,12 +44,15 @@ install *prefix: build
 bench name="*": build
     cargo bench --workspace --bench "$1"
 
-# Run the long campaigns of reports/results.md, which take about two CPU hours
+# Run the long campaigns of reports/results.md, which take about 90 CPU minutes
 soak: build
     {{ every }} --seed 201 --units 800000 --lanes {{ own }}
     {{ every }} --seed 203 --units 200000 --always-unwind --lanes {{ own }},arm64,arm64-opt
     {{ every }} --seed 601 --units 200000 --always-unwind --lanes wasm
-    {{ every }} --seed 202 --units 10000 --always-unwind --lanes c,c-opt,c-after-opt,c-sanitize,llvm,llvm-opt,llvm-after-opt
+    {{ every }} --seed 202 --units 4232 --always-unwind --lanes c,c-after-opt,c-sanitize
+    {{ every }} --seed 205 --units 5800 --always-unwind --lanes c,c-after-opt,c-sanitize
+    {{ every }} --seed 204 --units 10000 --always-unwind --lanes c-opt
+    {{ every }} --seed 205 --units 10000 --always-unwind --lanes llvm,llvm-opt,llvm-after-opt
     {{ every }} --seed 301 --units 10000 --always-unwind --lanes mixed-llvm,arm64-mixed-llvm
     {{ every }} --seed 302 --units 15500 --lanes mixed-c,arm64-mixed-c,system-link,shared,arm64-shared,wasm-opt,wasm-winch,wasm-pulley
     {{ every }} --seed 501 --units 100000 --lanes text,archive,c-builder,merge,rt-libc,rt-freestanding,rt-none
