@@ -19,16 +19,7 @@ impl Writer<'_> {
             Op::Copy(a) => instruction!(self, "{name} = bitcast {} to {}", code.typed(a), ty()),
             Op::Unary(op, a) => self.write_unary(inst, op, a),
             Op::Binary(op, a, b) => self.write_binary(inst, op, a, b),
-            Op::Compare(op, a, b) => {
-                instruction!(
-                    self,
-                    "{name}-bit = {} {}, {}",
-                    comparison(op),
-                    code.typed(a),
-                    code.value(b)
-                );
-                instruction!(self, "{name} = zext i1 {name}-bit to i8");
-            }
+            Op::Compare(op, a, b) => self.write_compare(inst, op, [a, b]),
             Op::Overflow(op, a, b) => self.write_overflow(inst, op, a, b),
             Op::Convert(op, a) => self.write_conversion(inst, op, a),
             Op::Select(condition, a, b) => {
@@ -123,6 +114,27 @@ impl Writer<'_> {
         let (module, function) = (self.code.module, self.code.body.function);
         let helper = module.helpers.get(self.ty(inst), function.op_name(inst));
         self.write_call(inst, format_args!("@{helper}"), args);
+    }
+
+    fn write_compare(&mut self, inst: Value, op: CompareOp, operands: [Value; 2]) {
+        use CompareOp::{Fge, Fgt, Fle, Flt};
+        let (code, ty) = (self.code, self.ty(operands[0]));
+        let name = code.value(inst);
+        // For arm64 LLVM turns a choice between the compared values into `fminnm`, which answers
+        // a signalling NaN with a quiet one. Behind a fence it does not see that they are the same.
+        let is_fenced = matches!(op, Flt | Fle | Fgt | Fge)
+            && code.module.program.options.target.arch() == Arch::Arm64;
+        let [a, b] = [0, 1].map(|side| {
+            let operand = operands[side];
+            if !is_fenced || code.body.function.constant(operand).is_some() {
+                return code.value(operand).to_string();
+            }
+            let (fence, typed) = (self.intrinsic(ty, "llvm.arithmetic.fence"), code.typed(operand));
+            instruction!(self, "{name}-side{side} = call {} {fence}({typed})", type_name(ty));
+            format!("{name}-side{side}")
+        });
+        instruction!(self, "{name}-bit = {} {} {a}, {b}", comparison(op), type_name(ty));
+        instruction!(self, "{name} = zext i1 {name}-bit to i8");
     }
 
     fn write_unary(&mut self, inst: Value, op: UnaryOp, a: Value) {
