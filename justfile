@@ -44,7 +44,7 @@ install *prefix: build
 bench name="*": build
     cargo bench --workspace --bench "$1"
 
-# Run the long campaigns of reports/results.md, which take about 90 CPU minutes
+# Run the long campaigns of reports/results.md, which take about 80 CPU minutes
 soak: build
     {{ every }} --seed 201 --units 800000 --lanes {{ own }}
     {{ every }} --seed 203 --units 200000 --always-unwind --lanes {{ own }},arm64,arm64-opt
@@ -55,4 +55,4 @@ soak: build
     {{ every }} --seed 205 --units 10000 --always-unwind --lanes llvm,llvm-opt,llvm-after-opt
     {{ every }} --seed 301 --units 10000 --always-unwind --lanes mixed-llvm,arm64-mixed-llvm
     {{ every }} --seed 302 --units 15500 --lanes mixed-c,arm64-mixed-c,system-link,shared,arm64-shared,wasm-opt,wasm-winch,wasm-pulley
-    {{ every }} --seed 501 --units 100000 --lanes text,archive,c-builder,merge,rt-libc,rt-freestanding,rt-none
+    {{ every }} --seed 501 --units 100100 --lanes text,archive,c-builder,merge,rt-libc,rt-freestanding,rt-none
