@@ -26,10 +26,18 @@ test:
 every-lane +paths: build
     {{ diff }} run --lanes all --config .ci/lanes.toml "$@"
 
+# Run a coverage-guided target under libFuzzer: just libfuzzer TARGET [TIME] [its options]
+libfuzzer target *args:
+    scripts/fuzz-target libfuzzer "$@"
+
+# Run a coverage-guided target under AFL++: just afl TARGET [TIME] [its options]
+afl target *args:
+    scripts/fuzz-target afl "$@"
+
 # Check formatting and lints
 lint:
     cargo fmt --all --check
-    cargo clippy --release --workspace --all-targets -- -D warnings
+    cargo clippy --release --workspace --all-targets --all-features -- -D warnings
     shellcheck .ci/run scripts/*
 
 # Find the commit that broke a file: just bisect FILE [GOOD] [options of esper-diff run]

@@ -2,8 +2,12 @@
 
 use crate::outcome::{Ending, Outcome, Value};
 use crate::settings::Settings;
+use crate::{hash, pipeline};
+use arbitrary::Unstructured;
 use esper::ir::text::{Literal, parse_literal};
-use esper::ir::{Code, Diagnostic, Diagnostics, Linkage, Loc, Type, Unit, unknown_name};
+use esper::ir::{
+    Arch, Code, Diagnostic, Diagnostics, Features, Linkage, Loc, Type, Unit, unknown_name,
+};
 use esper_gen::{Program, Run};
 use std::fmt::Write;
 
@@ -65,6 +69,17 @@ pub fn code_named(name: &str) -> Result<Code, String> {
 }
 
 impl Case {
+    /// What the input of a coverage-guided fuzzer stands for. Its last four bytes choose the settings.
+    pub fn from_fuzzer_input(bytes: &[u8]) -> Case {
+        let program = esper_gen::generate(&mut Unstructured::new(bytes), &Default::default());
+        let gene = &bytes[bytes.len().saturating_sub(4)..];
+        let mut rng = fastrand::Rng::with_seed(hash::stable(&[gene]));
+        let passes = rng.bool().then(|| pipeline::random_order(&mut rng));
+        let features = rng.bool().then(|| Features(rng.u64(..) & Features::all_of(Arch::X86_64).0));
+        let settings = vec![Settings { passes, features, ..Settings::default() }];
+        Case { program, settings, ..Case::default() }
+    }
+
     pub fn parse(text: &str, name: &str) -> Result<Case, Diagnostics> {
         Case::annotate(esper::ir::parse(text, name)?, text)
     }

@@ -26,6 +26,9 @@ mod split;
 mod worker;
 
 pub use commands::main;
-// For the benchmarks.
+// For the benchmarks and the coverage-guided targets.
 #[doc(hidden)]
-pub use {case::Case, compiled::add_main, faults::FAULTS, faults::Fault, process::cpu_time};
+pub use {
+    case::Case, compiled::add_main, faults::FAULTS, faults::Fault, process::cpu_time,
+    worker::InProcess,
+};

@@ -2,7 +2,7 @@
 
 use super::Verdict;
 use super::files::{self, CaseFile, Comparison, LaneFailure, Support};
-use crate::case::directive;
+use crate::case::{Case, directive};
 use crate::findings::{Finding, Ledger, Store, shrink, write_atomically};
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
@@ -70,9 +70,8 @@ fn read_input(path: &Path, support: &[Unit]) -> Result<CaseFile> {
         || directive(&String::from_utf8_lossy(&bytes), "run").next().is_some()
         || files::parse(path, &bytes).is_ok_and(declares);
     if !is_unit {
-        let program =
-            esper_gen::generate(&mut arbitrary::Unstructured::new(&bytes), &Default::default());
-        bytes = with_expectations(&program, &Default::default()).into_bytes();
+        let case = Case::from_fuzzer_input(&bytes);
+        bytes = with_expectations(&case.program, &case.settings[0]).into_bytes();
     }
     let file = CaseFile::new(path, &bytes, support)?;
     ensure!(!file.case.program.runs.is_empty(), files::NO_RUNS);

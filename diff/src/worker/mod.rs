@@ -5,6 +5,7 @@
 
 mod client;
 mod explain;
+mod in_process;
 mod probe;
 pub mod protocol;
 mod server;
@@ -12,4 +13,5 @@ mod trial;
 pub mod watch;
 
 pub use client::{Stopped, Worker};
+pub use in_process::InProcess;
 pub use server::serve;

@@ -30,11 +30,12 @@ pub fn serve(scratch: PathBuf) -> Result<()> {
             Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum },
         )?;
     }
-    watch::start(scratch);
+    watch::start();
+    watch::set_scratch(&scratch);
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));
-        process::exit(0, || drop(std::fs::remove_dir_all(watch::scratch())));
+        process::exit(0, || drop(std::fs::remove_dir_all(scratch)));
     });
 
     let setup: Setup = serde_json::from_str(&lines.recv()?)?;

@@ -4,17 +4,20 @@ use super::protocol::Message;
 use crate::outcome::{Failure, Kind};
 use crate::process;
 use serde::Serialize;
+use std::cell::RefCell;
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 /// The exit status of a worker whose watchdog found it hung.
 pub const HUNG: i32 = 86;
 
-static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
+thread_local! {
+    static SCRATCH: RefCell<Option<PathBuf>> = const { RefCell::new(None) };
+}
 static IS_NARRATING: AtomicBool = AtomicBool::new(false);
 static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
 /// The CPU time, in microseconds, that each guarded task may take from now on.
@@ -22,8 +25,7 @@ static BUDGET: AtomicU64 = AtomicU64::new(u64::MAX);
 /// Counts the starts and ends of guarded tasks, so it is odd during one.
 static TASK: AtomicU64 = AtomicU64::new(0);
 
-pub fn start(scratch: PathBuf) {
-    SCRATCH.get_or_init(|| scratch);
+pub fn start() {
     panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
         let message =
@@ -50,9 +52,13 @@ fn watchdog() {
     }
 }
 
-/// A folder for this worker's temporary files.
-pub fn scratch() -> &'static Path {
-    SCRATCH.get().expect("lanes run in workers only")
+pub fn set_scratch(folder: &Path) {
+    SCRATCH.set(Some(folder.to_owned()));
+}
+
+/// A folder for the temporary files of the lanes that this thread runs.
+pub fn scratch() -> PathBuf {
+    SCRATCH.with_borrow(Clone::clone).expect("whoever runs lanes sets it first")
 }
 
 pub fn set_budget(budget: Duration) {

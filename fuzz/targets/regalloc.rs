@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: esper_fuzz::start("regalloc"), |bytes: &[u8]| esper_fuzz::run(bytes));

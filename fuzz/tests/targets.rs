@@ -1,0 +1,59 @@
+//! Each target as an ordinary test: its seeds, then a second of seeded mutations.
+
+use esper_fuzz::{Seeds, TARGETS, Target, find};
+use std::time::{Duration, Instant};
+
+/// The seeds, and then mutants of them without end.
+fn inputs(target: &Target) -> (Vec<Vec<u8>>, impl Iterator<Item = Vec<u8>>) {
+    let Seeds { inputs, words } = (target.seeds)().unwrap();
+    let (seeds, mut rng) = (inputs.clone(), fastrand::Rng::with_seed(1));
+    let mutants = std::iter::repeat_with(move || {
+        let mut input = rng.choice(&inputs).unwrap().clone();
+        let at = rng.usize(..input.len());
+        match rng.u8(..4) {
+            0 => input.truncate(at),
+            1 => drop(input.splice(at..at, rng.choice(&words).unwrap().clone())),
+            _ => input[at] = rng.u8(..),
+        }
+        input
+    });
+    (seeds, mutants)
+}
+
+#[test]
+fn each_target_passes_its_seeds_and_their_mutants() {
+    for target in TARGETS {
+        let (check, (seeds, mutants)) = ((target.prepare)(&[]).unwrap(), inputs(target));
+        let end = Instant::now() + Duration::from_secs(1);
+        let mutants = mutants.take_while(|_| Instant::now() < end);
+        for (index, input) in seeds.into_iter().chain([Vec::new()]).chain(mutants).enumerate() {
+            check(&input).unwrap_or_else(|error| panic!("{} on {index}: {error:#}", target.name));
+        }
+    }
+}
+
+#[test]
+fn a_planted_bug_is_found() {
+    for (name, fault) in [
+        ("differential", "narrow-shift"),
+        ("passes", "signed-compare"),
+        ("text", "signed-remainder"),
+        ("archive", "signed-remainder"),
+    ] {
+        let target = find(name).unwrap();
+        let (check, (seeds, mutants)) =
+            ((target.prepare)(&[fault.into()]).unwrap(), inputs(target));
+        let mut inputs = seeds.into_iter().chain(mutants.take(5000));
+        let error = inputs.find_map(|input| check(&input).err());
+        assert!(error.is_some_and(|error| error.to_string().starts_with("mismatch")), "{name}");
+    }
+}
+
+#[test]
+fn libfuzzer_has_a_program_for_each_target() {
+    for Target { name, .. } in TARGETS {
+        assert!(include_str!("../Cargo.toml").contains(&format!("\"targets/{name}.rs\"")));
+        let program = std::fs::read_to_string(format!("targets/{name}.rs")).unwrap();
+        assert!(program.contains(&format!("start(\"{name}\")")), "{name}");
+    }
+}
