@@ -34,11 +34,15 @@ libfuzzer target *args:
 afl target *args:
     scripts/fuzz-target afl "$@"
 
+# Report which lines of esper/ a campaign reaches; the arguments go to `esper-diff fuzz` [--time 10m]
+coverage *args:
+    scripts/coverage "$@"
+
 # Check formatting and lints
 lint:
     cargo fmt --all --check
     cargo clippy --release --workspace --all-targets --all-features -- -D warnings
-    shellcheck .ci/run scripts/*
+    shellcheck .ci/run .clusterfuzzlite/build.sh scripts/*
 
 # Find the commit that broke a file: just bisect FILE [GOOD] [options of esper-diff run]
 bisect +args:
