@@ -3,8 +3,9 @@
 use esper_ir::entity::EntityRef;
 use esper_ir::{Function, Value};
 
+/// Values that stand for others. There are no use lists, so a pass collects its replacements here.
 #[derive(Default)]
-pub(crate) struct Aliases {
+pub struct Aliases {
     /// What each value stands for, which is itself unless set. Empty until one is.
     targets: Vec<Value>,
 }
@@ -20,6 +21,7 @@ impl Aliases {
         self.targets[alias.index()] = target;
     }
 
+    /// What `value` stands for in the end.
     #[inline]
     pub fn resolve(&mut self, mut value: Value) -> Value {
         while let Some(&next) = self.targets.get(value.index()).filter(|&&next| next != value) {
@@ -30,6 +32,7 @@ impl Aliases {
         value
     }
 
+    /// Replaces every use of an alias. The instructions that define them stay.
     pub fn apply(mut self, function: &mut Function) {
         if !self.is_empty() {
             function.map_uses(|value| self.resolve(value));

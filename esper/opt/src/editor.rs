@@ -1,15 +1,22 @@
 //! A function that passes are working on, and the edits that several of them make.
 
 use crate::{Trace, cf_opt};
-use esper_ir::{Block, Cfg, Decls, Edge, Function, Op, Terminator, Type, Value};
+use esper_ir::{Block, Cfg, Decls, Dominators, Edge, Function, Op, Terminator, Type, Value};
+use std::cell::OnceCell;
+use std::rc::Rc;
 
+/// One function, open for a pass to change.
+///
 /// Between passes, the entry reaches every block and `cfg` is up to date. So a pass never meets the
 /// cyclic definitions that unreachable code may hold.
-pub(crate) struct Editor<'a> {
+pub struct Editor<'a> {
     pub decls: &'a Decls,
     pub function: &'a mut Function,
+    /// To be asked before each change.
     pub trace: &'a mut Trace,
+    /// A pass that changes where edges lead calls [`update_cfg`](Self::update_cfg).
     pub cfg: Cfg,
+    dominators: OnceCell<Rc<Dominators>>,
     /// The new instructions of the block that [`rewrite_each`](Self::rewrite_each) is in.
     rewritten: Vec<Value>,
     /// What was last inserted before the instruction that is being rewritten.
@@ -17,16 +24,32 @@ pub(crate) struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
-    /// `None` if there is no fuel to remove unreachable blocks.
+    /// Opens a verified function, and removes its unreachable blocks; `None` if there is no fuel
+    /// for that.
     pub fn new(decls: &'a Decls, function: &'a mut Function, trace: &'a mut Trace) -> Option<Self> {
         let cfg = Cfg::new(function);
-        let mut editor =
-            Editor { decls, function, trace, cfg, rewritten: Vec::new(), inserted: None };
+        let mut editor = Editor {
+            decls,
+            function,
+            trace,
+            cfg,
+            dominators: OnceCell::new(),
+            rewritten: Vec::new(),
+            inserted: None,
+        };
         if editor.has_unreachable_blocks() {
+            let pass = editor.trace.pass();
             editor.trace.start("cf_opt");
-            editor.trace.allows(cf_opt::DEAD_BLOCKS).then(|| editor.drop_unreachable_blocks())?;
+            let is_allowed = editor.trace.allows(cf_opt::DEAD_BLOCKS);
+            editor.trace.start(pass);
+            is_allowed.then(|| editor.drop_unreachable_blocks())?;
         }
         Some(editor)
+    }
+
+    /// The dominator tree, which passes share until the graph changes.
+    pub fn dominators(&self) -> Rc<Dominators> {
+        self.dominators.get_or_init(|| Rc::new(Dominators::new(&self.cfg))).clone()
     }
 
     fn has_unreachable_blocks(&self) -> bool {
@@ -42,6 +65,7 @@ impl<'a> Editor<'a> {
 
     /// To be called after changing where edges lead. It may renumber the blocks.
     pub fn update_cfg(&mut self) {
+        self.dominators.take();
         self.cfg = Cfg::new(self.function);
         if self.has_unreachable_blocks() {
             self.drop_unreachable_blocks();
@@ -123,7 +147,7 @@ impl<'a> Editor<'a> {
 
 /// What `value` is a copy of. Longer chains are left to `copy_prop`, which takes them in one sweep.
 #[inline]
-pub(crate) fn source(function: &Function, mut value: Value) -> Value {
+pub fn source(function: &Function, mut value: Value) -> Value {
     for _ in 0..8 {
         let Op::Copy(original) = function[value] else { break };
         value = original;
@@ -133,7 +157,7 @@ pub(crate) fn source(function: &Function, mut value: Value) -> Value {
 
 /// The bits of `value`, if it is a constant or a copy of one.
 #[inline]
-pub(crate) fn constant(function: &Function, value: Value) -> Option<u64> {
+pub fn constant(function: &Function, value: Value) -> Option<u64> {
     function.constant(source(function, value))
 }
 

@@ -60,7 +60,8 @@ pub(crate) fn run(editor: &mut Editor) {
         return;
     }
     accesses.sort_by_key(|access| (access.variable, access.is_load));
-    let mut joiner = Joiner::new(editor.function, &editor.cfg);
+    let dominators = editor.dominators();
+    let mut joiner = Joiner::new(editor.function, &editor.cfg, &dominators);
     for accesses in accesses.chunk_by(|a, b| a.variable == b.variable) {
         let (stores, loads) = accesses.split_at(accesses.partition_point(|access| !access.is_load));
         if !loads.is_empty() {
@@ -187,7 +188,7 @@ struct Site {
 struct Joiner<'a> {
     function: &'a mut Function,
     cfg: &'a Cfg,
-    dominators: Dominators,
+    dominators: &'a Dominators,
     frontiers: Frontiers,
     /// Each block's subtree, as a range of the dominator tree's preorder.
     subtrees: SecondaryMap<Block, (u32, u32)>,
@@ -203,8 +204,7 @@ struct Joiner<'a> {
 }
 
 impl<'a> Joiner<'a> {
-    fn new(function: &'a mut Function, cfg: &'a Cfg) -> Joiner<'a> {
-        let dominators = Dominators::new(cfg);
+    fn new(function: &'a mut Function, cfg: &'a Cfg, dominators: &'a Dominators) -> Joiner<'a> {
         let mut subtrees = SecondaryMap::<Block, (u32, u32)>::with_capacity(function.blocks.len());
         for (position, &block) in dominators.preorder().iter().enumerate().rev() {
             let end = subtrees[block].1.max(position as u32 + 1);
@@ -214,7 +214,7 @@ impl<'a> Joiner<'a> {
             }
         }
         Joiner {
-            frontiers: Frontiers::new(cfg, &dominators),
+            frontiers: Frontiers::new(cfg, dominators),
             sites: vec![Site::default(); function.blocks.len()],
             function,
             cfg,

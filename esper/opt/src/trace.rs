@@ -27,6 +27,10 @@ impl Trace {
         self.pass = pass;
     }
 
+    pub(crate) fn pass(&self) -> Name {
+        self.pass
+    }
+
     /// Asks to make one rewrite. After one refusal, all are refused.
     pub fn allows(&mut self, rule: Name) -> bool {
         match &mut self.fuel {

@@ -1,9 +1,8 @@
 //! Simplifies small expressions by the table in [`table`], until no rule applies to an instruction.
 
+pub(crate) mod check;
 mod pattern;
 mod table;
-#[cfg(test)]
-mod tests;
 
 use crate::const_fold::evaluate;
 use crate::editor::{Editor, constant, source};

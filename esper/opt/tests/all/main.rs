@@ -1,4 +1,5 @@
 mod corpus;
+mod exhaustive;
 mod generated;
 mod huge;
 mod shapes;

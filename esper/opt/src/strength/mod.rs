@@ -3,6 +3,8 @@
 //! Division multiplies by a rounded-up reciprocal (Granlund and Montgomery, 1994). The two divisions
 //! that may trap, by 0 and signed by -1, stay as they are.
 
+pub(crate) mod check;
+
 use crate::editor::{Editor, constant};
 use esper_ir::BinaryOp::{self, *};
 use esper_ir::{CompareOp, ConvertOp, Op, Type, UnaryOp, Value};
@@ -47,6 +49,10 @@ pub(crate) fn rules() -> Vec<&'static str> {
     RULES.iter().map(|rule| rule.name).collect()
 }
 
+fn rule_for(op: BinaryOp, c: Constant) -> Option<&'static Rule> {
+    RULES.iter().find(|rule| rule.op == op && (rule.applies)(c))
+}
+
 pub(crate) fn run(editor: &mut Editor) {
     editor.rewrite_each(|editor, inst| {
         let function = &*editor.function;
@@ -59,8 +65,7 @@ pub(crate) fn run(editor: &mut Editor) {
             _ => return,
         };
         let c = Constant { ty: function.ty(inst), bits };
-        let rule = RULES.iter().find(|rule| rule.op == op && (rule.applies)(c));
-        if let Some(rule) = rule.filter(|rule| editor.trace.allows(rule.name)) {
+        if let Some(rule) = rule_for(op, c).filter(|rule| editor.trace.allows(rule.name)) {
             let op = (rule.expand)(&mut Expansion { editor, inst, x, c });
             editor.redefine(inst, op);
         }
@@ -236,54 +241,5 @@ impl Expansion<'_, '_> {
         self.c = divisor;
         let quotient = quotient(self);
         Op::Binary(Sub, self.x, self.with_constant(Mul, quotient, divisor.bits))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Trace;
-    use crate::exhaustive::{assert_same, samples};
-    use esper_ir::{Block, Decls, Function, Terminator};
-
-    /// Dividends next to the highest multiples of `divisor`, where a reciprocal errs first.
-    fn dividends(ty: Type, divisor: Constant) -> Vec<u64> {
-        let tops = [(ty.mask(), divisor.bits), (ty.sign_bit(), divisor.magnitude().bits)];
-        let multiples = tops.map(|(top, step)| top - top % step.max(1));
-        let edges = multiples.into_iter().chain([divisor.bits]);
-        let near = edges.flat_map(|edge| [-1, 0, 1].map(|step| edge.wrapping_add_signed(step)));
-        let signed = near.flat_map(|bits| [bits & ty.mask(), bits.wrapping_neg() & ty.mask()]);
-        signed.chain(samples(ty)).collect()
-    }
-
-    #[test]
-    fn every_rule_fires_and_keeps_the_value() {
-        let (decls, mut trace) = (Decls::default(), Trace::default());
-        let mut random = fastrand::Rng::with_seed(1);
-        for ty in Type::INTS {
-            let powers = (0..ty.bits()).flat_map(|log| [(1 << log) - 1, 1 << log, (1 << log) + 1]);
-            let drawn = (0..1000).map(|_| random.u64(..) >> random.u32(64 - ty.bits()..64));
-            let magnitudes = (0..256).chain(powers).chain(drawn).chain(samples(ty));
-            for bits in magnitudes.flat_map(|bits: u64| [bits, bits.wrapping_neg()]) {
-                let c = Constant { ty, bits: bits & ty.mask() };
-                let inputs = [dividends(ty, c)];
-                for op in [Mul, DivU, DivS, RemU, RemS] {
-                    let mut before = Function::new(&[ty]);
-                    let constant = before.append(Block::ENTRY, Op::Const(c.bits), &[ty]);
-                    let op = Op::Binary(op, before.params()[0], constant);
-                    let result = before.append(Block::ENTRY, op, &[ty]);
-                    before[Block::ENTRY].terminator = Terminator::Return([result][..].into());
-                    let mut after = before.clone();
-                    run(&mut Editor::new(&decls, &mut after, &mut trace).unwrap());
-                    assert_same(trace.last_rule().unwrap_or_default(), &before, &after, &inputs);
-                    assert_eq!(
-                        matches!(after[result], Op::Binary(op, ..) if op.can_trap()),
-                        before.has_effect(result),
-                        "only a division that may trap stays: {op:?} by {bits:#x}"
-                    );
-                }
-            }
-        }
-        assert_eq!(trace.fired().count(), RULES.len());
     }
 }
