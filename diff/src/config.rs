@@ -69,6 +69,11 @@ impl LaneConfig {
 }
 
 impl Config {
+    /// Why the finding `id` does not count, if it is listed as known.
+    pub fn reason_for(&self, id: &str) -> Option<String> {
+        self.known.iter().find(|known| known.id == id).map(|known| known.reason.clone())
+    }
+
     /// Reads `path`, or else the default file if there is one.
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let path = match path {

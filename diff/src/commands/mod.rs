@@ -3,6 +3,7 @@
 mod files;
 mod fuzz;
 mod lists;
+mod merge;
 mod reduce;
 mod run;
 mod triage;
@@ -36,9 +37,12 @@ struct Cli {
 enum Command {
     /// Generate units, compare them, and reduce and report what fails
     #[command(
-        after_help = "Examples:\n  esper-diff fuzz --time 10m\n  esper-diff fuzz --units 5000 --seed 7 --every-lane --lanes x64-opt,c"
+        after_help = "Examples:\n  esper-diff fuzz --time 10m\n  esper-diff fuzz --units 5000 --seed 7 --every-lane --lanes x64-opt,c\n  esper-diff fuzz --time 1h --seed 7 --shard 2/4 --out shards/2\n  esper-diff fuzz --resume shards/2\n  esper-diff fuzz --from fuzz/corpus/differential"
     )]
     Fuzz(fuzz::Args),
+    /// Make one report from the shards of a campaign
+    #[command(after_help = "Example:\n  esper-diff merge shards/* --out merged")]
+    Merge(merge::Args),
     /// Compare .esp files in every lane and against their expectations
     #[command(
         after_help = "Examples:\n  esper-diff run corpus\n  esper-diff run tests --with runtime.esp --lanes x64-opt,llvm"
@@ -80,8 +84,9 @@ enum Command {
 }
 
 /// What generated units are like.
-#[derive(clap::Args)]
-struct Shape {
+#[derive(clap::Args, Clone, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Shape {
     /// About this many instructions in a unit [default: a few hundred]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     size: Option<u32>,
@@ -126,6 +131,7 @@ fn print(text: &str) -> Result<Verdict> {
 fn dispatch(command: Command) -> Result<Verdict> {
     match command {
         Command::Fuzz(args) => fuzz::fuzz(&args),
+        Command::Merge(args) => merge::merge(&args),
         Command::Run(args) => run::run(&args),
         Command::Reduce(args) => reduce::reduce(&args),
         Command::Triage(args) => triage::triage(&args),

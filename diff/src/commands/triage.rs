@@ -51,7 +51,7 @@ impl Status {
 }
 
 /// Of a finding's folder only the reduced unit counts, and of an output folder only its findings.
-fn is_input(path: &Path) -> bool {
+pub fn is_input(path: &Path) -> bool {
     match ["finding.json", "summary.json"].map(|name| path.with_file_name(name).exists()) {
         [true, _] => path.ends_with("reduced.esp"),
         [_, true] => files::is_esp(path),
@@ -238,12 +238,12 @@ impl Triage<'_> {
 
     fn status(&mut self, index: usize) -> Result<(Status, String)> {
         let (finding, is_first) = (self.ledger.finding(index), self.seen.insert(index));
-        Ok(match (&finding.known, self.promoted.get(&finding.id)) {
-            (Some(reason), _) => (Status::Known, format!("{}: {reason}", finding.id)),
+        Ok(match (&finding.entry.known, self.promoted.get(&finding.entry.id)) {
+            (Some(reason), _) => (Status::Known, format!("{}: {reason}", finding.entry.id)),
             (_, Some(path)) => {
-                (Status::Duplicate, format!("of {}, which is {}", finding.id, path.display()))
+                (Status::Duplicate, format!("of {}, which is {}", finding.entry.id, path.display()))
             }
-            _ if !is_first => (Status::Duplicate, format!("of {}", finding.id)),
+            _ if !is_first => (Status::Duplicate, format!("of {}", finding.entry.id)),
             _ if self.args.promote => (
                 Status::New,
                 format!(
@@ -260,11 +260,11 @@ impl Triage<'_> {
         let folder = self.args.corpus.join("found");
         std::fs::create_dir_all(&folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
-        let blame = finding.blame.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let path = folder.join(format!("{blame}-{}.esp", finding.id));
+        let blame = finding.entry.blame.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let path = folder.join(format!("{blame}-{}.esp", finding.entry.id));
         ensure!(!path.exists(), "{} is in the way", path.display());
         write_atomically(&path, &finding.reduced)?;
-        self.promoted.insert(finding.id.clone(), path.clone());
+        self.promoted.insert(finding.entry.id.clone(), path.clone());
         Ok(path)
     }
 }

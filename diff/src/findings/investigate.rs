@@ -2,7 +2,7 @@
 
 use super::shrink::{SameFailure, check, is_same};
 use super::signature::Signature;
-use super::{Finding, LaneOutcome};
+use super::{Finding, FindingEntry, LaneOutcome};
 use crate::case::case_text;
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
@@ -173,25 +173,27 @@ impl Investigator<'_, '_> {
         };
         Ok(Finding {
             format: 1,
-            id: signature.id(),
             signature: signature.text(),
-            kind: failure.kind,
-            blame: signature.blame.clone(),
-            rule: signature.rule.clone(),
-            count: 0,
-            known: None,
             origin: origin.clone(),
             lane: lane.clone(),
             failure: failure.clone(),
             diff: failure.details(lane),
             outcomes: outcomes(&sighting, verdicts, &lanes),
-            lanes,
+            entry: FindingEntry {
+                id: signature.id(),
+                kind: failure.kind,
+                lanes,
+                blame: signature.blame.clone(),
+                rule: signature.rule.clone(),
+                count: 1,
+                known: None,
+                folder: String::new(),
+            },
             original_instructions: original.program.unit.instruction_count(),
             reduced_instructions: program.unit.instruction_count(),
             reduce_cpu_seconds: cpu_seconds,
             reduced: format!("{header}{reduced}"),
             anatomy: anatomy.unwrap_or_default(),
-            folder: String::new(),
             command: String::new(),
             tools: self.session.versions().clone(),
             found_after: self.session.clock.elapsed().as_secs_f64(),
@@ -200,6 +202,7 @@ impl Investigator<'_, '_> {
                 with_expectations(&original.program, &original.failed.settings)
             ),
             signature_parts: signature,
+            is_cut_short: false,
         })
     }
 

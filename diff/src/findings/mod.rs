@@ -1,13 +1,15 @@
 //! From a failure to a finding: confirm it, reduce it, blame it, group it and store it.
 
+mod checkpoint;
 mod investigate;
 mod ledger;
 pub mod shrink;
 mod signature;
 mod store;
 
+pub use checkpoint::{Checkpoint, Done, Plan, Shard};
 pub use investigate::{Investigator, Sighting};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Sorted, Work};
 pub use store::{Store, write_atomically};
 
 use crate::outcome::{Failure, Kind};
@@ -15,14 +17,11 @@ use crate::worker::protocol::Anatomy;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// One bug, with the smallest unit known to show it. This is `finding.json`.
+/// A finding as `summary.json` lists it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finding {
-    pub format: u32,
-    /// A hash of `signature`.
+pub struct FindingEntry {
+    /// A hash of the signature.
     pub id: String,
-    /// The same for the same bug, whatever the seed or the machine.
-    pub signature: String,
     pub kind: Kind,
     /// The lanes that disagree with the majority; `vm` if it is the odd one.
     pub lanes: Vec<String>,
@@ -34,6 +33,18 @@ pub struct Finding {
     pub count: u64,
     /// The configuration's reason, if it lists this finding.
     pub known: Option<String>,
+    /// Relative to the output folder.
+    pub folder: String,
+}
+
+/// One bug, with the smallest unit known to show it. This is `finding.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub format: u32,
+    #[serde(flatten)]
+    pub entry: FindingEntry,
+    /// The same for the same bug, whatever the seed or the machine.
+    pub signature: String,
     /// Where the original unit came from.
     pub origin: String,
     /// The lane that it was found and reduced in, and how the reduced unit fails there.
@@ -47,8 +58,6 @@ pub struct Finding {
     pub reduce_cpu_seconds: f64,
     pub reduced: String,
     pub anatomy: Anatomy,
-    /// Relative to the output folder.
-    pub folder: String,
     pub command: String,
     pub tools: BTreeMap<String, String>,
     /// Seconds into the campaign.
@@ -58,6 +67,9 @@ pub struct Finding {
     pub original: String,
     #[serde(skip)]
     pub signature_parts: signature::Signature,
+    /// The user stopped the campaign while it was being reduced.
+    #[serde(skip)]
+    pub is_cut_short: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,13 +82,28 @@ pub struct LaneOutcome {
 impl Finding {
     /// One line that says what it is.
     pub fn headline(&self) -> String {
-        format!(
-            "{} {} in {}, blamed on {} ({})",
-            self.id,
-            self.kind,
-            self.lanes.join(", "),
-            self.blame,
-            self.rule
-        )
+        let FindingEntry { id, kind, lanes, blame, rule, .. } = &self.entry;
+        format!("{id} {kind} in {}, blamed on {blame} ({rule})", lanes.join(", "))
     }
+}
+
+/// Keeps one finding for each bug, with the counts of all, in the order in which they were found.
+pub fn group<T>(mut found: Vec<(Finding, T)>) -> Vec<(Finding, T)> {
+    found.sort_by_key(|(finding, _)| {
+        let is_new = finding.entry.known.is_none();
+        (is_new, finding.signature_parts.vagueness(), finding.reduced_instructions)
+    });
+    let mut groups: Vec<(Finding, T)> = Vec::new();
+    for (finding, place) in found {
+        let mut kept = groups.iter_mut().map(|group| &mut group.0);
+        match kept.find(|kept| kept.signature_parts.covers(&finding.signature_parts)) {
+            Some(kept) => {
+                kept.entry.count += finding.entry.count;
+                kept.found_after = kept.found_after.min(finding.found_after);
+            }
+            None => groups.push((finding, place)),
+        }
+    }
+    groups.sort_by(|one, other| one.0.found_after.total_cmp(&other.0.found_after));
+    groups
 }

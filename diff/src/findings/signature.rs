@@ -3,6 +3,7 @@
 use crate::hash;
 use crate::worker::protocol::Clue;
 use esper::ir::Unit;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// A reduced unit with more operations than this fails for its bulk, not for any one of them.
@@ -15,12 +16,12 @@ const SCAFFOLDING: &[&str] =
 /// The rule of a finding with no clue whose reduction ran out of time.
 const NOT_REDUCED: &str = "not reduced";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     pub blame: String,
     pub rule: String,
     /// The operations that the bug seems to need. Empty if the rule is exact by itself.
-    pub operations: BTreeSet<&'static str>,
+    pub operations: BTreeSet<String>,
 }
 
 pub fn operations(unit: &Unit) -> BTreeSet<&'static str> {
@@ -54,6 +55,7 @@ impl Signature {
             _ if operations.is_empty() => "constants, addresses and jumps".to_owned(),
             _ => operations.iter().copied().collect::<Vec<_>>().join(" "),
         };
+        let operations = operations.into_iter().map(str::to_owned).collect();
         Signature { blame: backend.to_owned(), rule, operations }
     }
 
@@ -65,10 +67,15 @@ impl Signature {
         format!("{:06x}", hash::stable(&[self.text().as_bytes()]) >> 40)
     }
 
+    /// A signature covers only those that are at least as vague.
+    pub fn vagueness(&self) -> (bool, usize) {
+        (self.rule == NOT_REDUCED, self.operations.len())
+    }
+
     /// Whether a finding with the signature `other` is a repeat of this one. Reduction can leave a
     /// few more operations in one unit than in another.
     pub fn covers(&self, other: &Signature) -> bool {
-        let is_needed = |operations: &BTreeSet<&str>| match self.operations.len() {
+        let is_needed = |operations: &BTreeSet<String>| match self.operations.len() {
             0 => operations.contains(self.rule.as_str()),
             _ => self.operations.is_subset(operations),
         };

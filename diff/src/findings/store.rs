@@ -1,16 +1,15 @@
 //! The output folder. Whatever it says that it has stored is whole on disk.
 
-use super::Finding;
+use super::{Checkpoint, Finding, checkpoint};
 use crate::report::{self, Summary};
-use crate::session::Session;
 use anyhow::{Context, Result, bail};
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-const REPORTS: [(&str, &str); 4] =
-    [("summary", "json"), ("index", "html"), ("junit", "xml"), ("summary", "md")];
+const REPORTS: [&str; 5] =
+    ["summary.json", "index.html", "junit.xml", "summary.md", "annotations.txt"];
 
 pub struct Store {
     folder: PathBuf,
@@ -32,25 +31,29 @@ pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
 impl Store {
     /// The reports of an earlier campaign in `folder` are kept, under numbered names.
     pub fn open(folder: &Path) -> Result<Store> {
+        let store = Store::reopen(folder)?;
+        let names = || REPORTS.into_iter().chain([checkpoint::FILE]);
+        let numbered =
+            |name: &str, number: u32| folder.join(name.replace('.', &format!(".{number}.")));
+        let is_free = |&number: &u32| names().all(|name| !numbered(name, number).exists());
+        let number = (1..).find(is_free).expect("numbers do not run out");
+        for name in names().filter(|name| folder.join(name).exists()) {
+            fs::rename(folder.join(name), numbered(name, number))
+                .with_context(|| format!("cannot rename {name} in {}", folder.display()))?;
+        }
+        Ok(store)
+    }
+
+    /// For the campaign that is in `folder` already.
+    pub fn reopen(folder: &Path) -> Result<Store> {
         let open = || -> Result<Store> {
             fs::create_dir_all(folder.join("findings"))?;
             let lock = File::open(folder)?;
-            if lock.try_lock().is_err() {
+            // Some file systems of clusters have no locks.
+            if let Err(TryLockError::WouldBlock) = lock.try_lock() {
                 bail!("another campaign is writing there");
             }
             tempfile::tempfile_in(folder)?;
-            let is_free = |number: &u32| {
-                REPORTS
-                    .iter()
-                    .all(|(stem, end)| !folder.join(format!("{stem}.{number}.{end}")).exists())
-            };
-            let number = (1..).find(is_free).expect("numbers do not run out");
-            for (stem, end) in REPORTS {
-                let report = folder.join(format!("{stem}.{end}"));
-                if report.exists() {
-                    fs::rename(report, folder.join(format!("{stem}.{number}.{end}")))?;
-                }
-            }
             Ok(Store { folder: folder.to_owned(), _lock: lock })
         };
         open().with_context(|| format!("cannot use the output folder {}", folder.display()))
@@ -60,19 +63,50 @@ impl Store {
         &self.folder
     }
 
-    /// Gives a finding a folder that no earlier one has, and the command that repeats it.
-    pub fn save(&self, finding: &mut Finding, session: &Session) -> Result<()> {
-        let numbered = (2..).map(|number| format!("findings/{}-{number}", finding.id));
-        let mut names = std::iter::once(format!("findings/{}", finding.id)).chain(numbered);
-        finding.folder =
+    /// Gives a finding a folder that no earlier one has. Returns where its reduced unit will be.
+    pub fn place(&self, finding: &mut Finding) -> PathBuf {
+        let first = format!("findings/{}", finding.entry.id);
+        let numbered = (2..).map(|number| format!("{first}-{number}"));
+        let mut names = std::iter::once(first.clone()).chain(numbered);
+        finding.entry.folder =
             names.find(|name| !self.folder.join(name).exists()).expect("numbers do not run out");
-        let folder = self.folder.join(&finding.folder);
-        finding.command = session.repeat_command(
-            &folder.join("reduced.esp"),
-            std::slice::from_ref(&finding.lane),
-            &[],
-        );
+        self.folder.join(&finding.entry.folder).join("reduced.esp")
+    }
 
+    /// Copies a finding from the output folder `from`.
+    pub fn adopt(&self, finding: &mut Finding, from: &Path) -> Result<()> {
+        let original = from.join(&finding.entry.folder).join("original.esp");
+        finding.original = fs::read_to_string(&original)
+            .with_context(|| format!("cannot read {}", original.display()))?;
+        let reduced = self.place(finding);
+        let mut words = shlex::split(&finding.command).unwrap_or_default();
+        if let Some(file) = words.iter_mut().find(|word| word.ends_with("reduced.esp")) {
+            *file = reduced.to_string_lossy().into_owned();
+        }
+        finding.command = shlex::try_join(words.iter().map(String::as_str))?;
+        self.save(finding)
+    }
+
+    /// Moves a finding out of the way of the one that is to take its place.
+    pub(super) fn set_aside(&self, finding: &Finding) -> Result<()> {
+        let (from, aside) =
+            (self.folder.join(&finding.entry.folder), self.folder.join("unreduced"));
+        let to = aside.join(&finding.entry.id);
+        let _ = fs::remove_dir_all(&to);
+        fs::create_dir_all(&aside)
+            .and_then(|()| fs::rename(&from, to))
+            .with_context(|| format!("cannot move {}", from.display()))
+    }
+
+    pub(super) fn write_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let (partial, path) = (self.folder.join(".partial"), self.folder.join(checkpoint::FILE));
+        write_durably(&partial, &serde_json::to_string(checkpoint)?)
+            .and_then(|()| fs::rename(partial, &path))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn save(&self, finding: &Finding) -> Result<()> {
+        let folder = self.folder.join(&finding.entry.folder);
         let (json, markdown) =
             (serde_json::to_string_pretty(finding)?, report::bug_report(finding)?);
         let mut files = vec![
@@ -114,7 +148,7 @@ impl Store {
         for finding in findings {
             // Its count has grown since it was saved.
             write_atomically(
-                &self.folder.join(&finding.folder).join("finding.json"),
+                &self.folder.join(&finding.entry.folder).join("finding.json"),
                 &serde_json::to_string_pretty(finding)?,
             )?;
         }
@@ -123,9 +157,9 @@ impl Store {
             report::html(summary, findings)?,
             report::junit(summary, findings)?,
             report::markdown(summary, findings)?,
+            report::annotations(summary, findings),
         ];
-        REPORTS.iter().zip(texts).try_for_each(|((stem, end), text)| {
-            write_atomically(&self.folder.join(format!("{stem}.{end}")), &text)
-        })
+        let mut reports = REPORTS.iter().zip(texts);
+        reports.try_for_each(|(name, text)| write_atomically(&self.folder.join(name), &text))
     }
 }

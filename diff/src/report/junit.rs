@@ -20,7 +20,9 @@ fn skipped(message: &str) -> TestCaseStatus {
 
 pub fn junit(summary: &Summary, findings: &[Finding]) -> Result<String> {
     let lanes = summary.lanes.iter().map(|(name, tally)| {
-        let is_wrong = |finding: &&Finding| finding.known.is_none() && finding.lanes.contains(name);
+        let is_wrong = |finding: &&Finding| {
+            finding.entry.known.is_none() && finding.entry.lanes.contains(name)
+        };
         let headlines: Vec<String> =
             findings.iter().filter(is_wrong).map(Finding::headline).collect();
         let status = match headlines.first() {
@@ -45,10 +47,11 @@ pub fn junit(summary: &Summary, findings: &[Finding]) -> Result<String> {
     let findings = findings.iter().map(|finding| {
         let description = format!("{}\n{}\n{}", finding.reduced, finding.diff, finding.command);
         let status = finding
+            .entry
             .known
             .as_deref()
             .map_or_else(|| failure(&finding.headline(), description), skipped);
-        TestCase::new(&finding.id, status)
+        TestCase::new(&finding.entry.id, status)
     });
 
     let mut report = Report::new("esper-diff");

@@ -1,11 +1,13 @@
 //! What a campaign leaves for people and for programs to read.
 
+mod annotations;
 mod junit;
 mod pages;
 mod summary;
 mod terminal;
 
+pub use annotations::annotations;
 pub use junit::junit;
 pub use pages::{bug_report, html, markdown};
 pub use summary::{FileResult, Summary};
-pub use terminal::{announcement, closing_table, table};
+pub use terminal::{announcement, closing_table, conclusion, table, totals};

@@ -1,13 +1,11 @@
 //! `summary.json`.
 
-use crate::findings::Finding;
+use crate::findings::{Finding, FindingEntry, Shard};
 use crate::lanes::table::REFERENCE;
-use crate::outcome::Kind;
 use crate::session::Session;
 use crate::worker::protocol::{Report, Tally, add_counts};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 /// The timeline is thinned whenever it reaches this many points, so it stays small for ever.
 const TIMELINE_POINTS: usize = 240;
@@ -17,6 +15,8 @@ const TIMELINE_POINTS: usize = 240;
 pub struct Summary {
     pub format: u32,
     pub seed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     pub units: u64,
     pub instructions: u64,
     pub discarded_runs: u64,
@@ -37,25 +37,16 @@ pub struct Summary {
     /// Of `run` only.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<FileResult>,
-    /// Of `run` only: the files in which nothing could be compared, and why.
+    /// Of `run` and `fuzz --from`: the files in which nothing could be compared, and why.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub skipped_files: BTreeMap<String, String>,
+    /// Of `merge` only: why the shards are not one whole campaign.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
     pub tools: BTreeMap<String, String>,
     pub operations: BTreeMap<String, u64>,
     pub rules: BTreeMap<String, u64>,
     pub timeline: Vec<Moment>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FindingEntry {
-    pub id: String,
-    pub kind: Kind,
-    pub lanes: Vec<String>,
-    pub blame: String,
-    pub rule: String,
-    pub count: u64,
-    pub known: Option<String>,
-    pub folder: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,7 +82,7 @@ impl Summary {
         }
     }
 
-    pub fn count(&mut self, lane: &str, report: &Report, elapsed: Duration, findings: usize) {
+    pub fn count(&mut self, lane: &str, report: &Report, seconds: f64, findings: usize) {
         self.lanes.entry(lane.to_owned()).or_default().add(&report.tally);
         add_counts(&mut self.rules, &report.rules);
         if lane != REFERENCE {
@@ -103,7 +94,6 @@ impl Summary {
         add_counts(&mut self.discarded, &report.discarded);
         add_counts(&mut self.operations, &report.operations);
 
-        let seconds = elapsed.as_secs_f64();
         let interval = (2.0 * seconds / TIMELINE_POINTS as f64).max(0.5);
         if self.timeline.last().is_none_or(|last| seconds - last.seconds >= interval) {
             self.timeline.push(Moment { seconds, units: self.units, findings });
@@ -119,23 +109,66 @@ impl Summary {
         format!("{} units, {rate:.0} a second, {findings} findings", self.units)
     }
 
-    /// To be called once the workers have ended, so that their CPU time is counted.
-    pub fn finish(&mut self, session: &Session, findings: &[Finding]) {
+    pub fn finish(&mut self, session: &Session, findings: usize) {
         self.tools = session.versions().clone();
         self.missing_lanes = session.missing.clone();
         self.interrupted = session.clock.is_interrupted();
-        self.seconds = session.clock.elapsed().as_secs_f64();
-        self.cpu_seconds = crate::process::cpu_time().as_secs_f64();
-        self.timeline.push(Moment {
-            seconds: self.seconds,
-            units: self.units,
-            findings: findings.len(),
-        });
-        self.findings = (findings.iter().cloned())
-            .map(|Finding { id, kind, lanes, blame, rule, count, known, folder, .. }| {
-                FindingEntry { id, kind, lanes, blame, rule, count, known, folder }
-            })
-            .collect();
+        self.timeline.push(Moment { seconds: self.seconds, units: self.units, findings });
+    }
+
+    /// The sum of shards, as if they had started at the same moment.
+    pub fn merge<'a>(
+        shards: impl Iterator<Item = &'a Summary> + Clone,
+        findings: &[Finding],
+    ) -> Summary {
+        let mut all = Summary { format: 1, ..Summary::default() };
+        for shard in shards.clone() {
+            all.seed = shard.seed;
+            all.units += shard.units;
+            all.instructions += shard.instructions;
+            all.discarded_runs += shard.discarded_runs;
+            all.unconfirmed_failures += shard.unconfirmed_failures;
+            all.cpu_seconds += shard.cpu_seconds;
+            all.seconds = all.seconds.max(shard.seconds);
+            all.jobs += shard.jobs;
+            for (name, tally) in &shard.lanes {
+                all.lanes.entry(name.clone()).or_default().add(tally);
+            }
+            add_counts(&mut all.discarded, &shard.discarded);
+            add_counts(&mut all.operations, &shard.operations);
+            add_counts(&mut all.rules, &shard.rules);
+            all.missing_lanes.extend(shard.missing_lanes.clone());
+            all.skipped_files.extend(shard.skipped_files.clone());
+            all.fixed.extend(shard.fixed.clone());
+            for (tool, version) in &shard.tools {
+                let versions = all.tools.entry(tool.clone()).or_insert_with(|| version.clone());
+                if !versions.split(" and ").any(|listed| listed == version) {
+                    *versions = format!("{versions} and {version}");
+                }
+            }
+        }
+        all.fixed.sort();
+        all.fixed.dedup();
+        all.findings = findings.iter().map(|finding| finding.entry.clone()).collect();
+
+        let steps = (2.0 * all.seconds).clamp(1.0, TIMELINE_POINTS as f64 / 2.0) as u32;
+        let moment = |step: u32| {
+            let seconds = all.seconds * (f64::from(step) / f64::from(steps));
+            Moment {
+                seconds,
+                units: shards.clone().map(|shard| shard.units_after(seconds)).sum(),
+                findings: findings.iter().filter(|found| found.found_after <= seconds).count(),
+            }
+        };
+        Summary { timeline: (0..=steps).map(moment).collect(), ..all }
+    }
+
+    fn units_after(&self, seconds: f64) -> u64 {
+        let mut spans = self.timeline.array_windows();
+        spans.find(|[_, to]| seconds < to.seconds).map_or(self.units, |[from, to]| {
+            let part = (seconds - from.seconds) / (to.seconds - from.seconds);
+            from.units + (part * (to.units - from.units) as f64) as u64
+        })
     }
 
     pub fn new_findings(&self) -> usize {

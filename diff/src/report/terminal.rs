@@ -1,11 +1,11 @@
 //! What the terminal shows.
 
 use super::Summary;
-use crate::findings::Finding;
+use crate::findings::{Finding, FindingEntry};
 use crate::lanes::table::REFERENCE;
 use crate::session::Session;
 use indicatif::HumanCount;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Aligns `rows`. The columns in `numeric` are set to the right.
 pub fn table(rows: &[Vec<String>], numeric: std::ops::Range<usize>) -> String {
@@ -28,8 +28,8 @@ pub fn table(rows: &[Vec<String>], numeric: std::ops::Range<usize>) -> String {
 }
 
 pub fn announcement(finding: &Finding, out: &Path) -> String {
-    let folder = out.join(&finding.folder);
-    if let Some(reason) = &finding.known {
+    let folder = out.join(&finding.entry.folder);
+    if let Some(reason) = &finding.entry.known {
         return format!("known finding {}: {reason}", finding.headline());
     }
     let diff: Vec<String> = finding
@@ -51,11 +51,30 @@ pub fn announcement(finding: &Finding, out: &Path) -> String {
     )
 }
 
-/// What each lane really ran, and the totals.
+/// A line for each finding, and where the report is, if it could be written to `out`.
+pub fn conclusion(summary: &Summary, out: Option<&PathBuf>) -> String {
+    let mut lines = Vec::new();
+    if summary.unconfirmed_failures > 0 {
+        lines.push(format!("{} failures were not confirmed", summary.unconfirmed_failures));
+    }
+    for FindingEntry { id, blame, rule, count, known, .. } in &summary.findings {
+        let known = if known.is_some() { "known " } else { "" };
+        lines.push(format!("{known}finding {id}: {blame} ({rule}), seen {count} times"));
+    }
+    let report = out.map(|out| format!("; the report is {}", out.join("index.html").display()));
+    lines.push(format!("{} new findings{}", summary.new_findings(), report.unwrap_or_default()));
+    lines.join("\n")
+}
+
 pub fn closing_table(summary: &Summary, session: &Session) -> String {
+    totals(summary, session.lanes.iter().map(|lane| lane.name.as_str()))
+}
+
+/// What the reference and each of `lanes` really ran, and the totals.
+pub fn totals<'a>(summary: &Summary, lanes: impl Iterator<Item = &'a str>) -> String {
     let header = ["lane", "units", "runs", "instructions", "CPU s", "per CPU s", ""];
     let mut rows = vec![header.map(str::to_owned).to_vec()];
-    for name in [REFERENCE].into_iter().chain(session.lanes.iter().map(|lane| lane.name.as_str())) {
+    for name in [REFERENCE].into_iter().chain(lanes.filter(|&name| name != REFERENCE)) {
         let tally = &summary.lanes[name];
         let rate = tally.executed_instructions as f64 / tally.cpu_seconds.max(1e-9);
         let declined: Vec<_> =

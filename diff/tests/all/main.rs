@@ -7,6 +7,7 @@ mod findings;
 mod interruption;
 mod outside;
 mod reports;
+mod shards;
 
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;

@@ -1,0 +1,150 @@
+//! `esper-diff fuzz`: a campaign.
+
+mod jobs;
+mod options;
+mod schedule;
+mod units;
+
+pub use options::parse_time;
+
+use super::Verdict;
+use super::files::{self, CaseFile};
+use crate::findings::{Checkpoint, Ledger, Store};
+use crate::report::{Summary, closing_table, conclusion};
+use crate::session::{Common, Session};
+use anyhow::{Context, Result, bail, ensure};
+use jobs::Jobs;
+use options::Options;
+use schedule::Schedule;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use units::Units;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    /// Go on with the campaign that was stopped in DIR, with its options [default: --out]
+    #[arg(long, value_name = "DIR")]
+    resume: Option<Option<PathBuf>>,
+    /// Where reports and findings go [default: a new folder in reports/campaigns]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Args {
+    /// The folder and the state of the campaign to go on with. With `--seed` there need be none, so
+    /// that a cluster can use one command for a job's first start and for each later one.
+    fn stopped(&self, out: Option<&Path>) -> Result<Option<(Store, Checkpoint)>> {
+        if self.resume.is_none() {
+            return Ok(None);
+        }
+        let out = out.context("--resume needs the campaign's folder")?;
+        if !Checkpoint::is_in(out) {
+            ensure!(self.options.seed.is_some(), "no campaign to resume in {}", out.display());
+            return Ok(None);
+        }
+        Ok(Some((Store::reopen(out)?, Checkpoint::read(out)?)))
+    }
+
+    fn out(&self) -> Result<Option<&Path>> {
+        match (self.resume.as_ref().and_then(Option::as_deref), self.out.as_deref()) {
+            (Some(one), Some(other)) if one != other => bail!("--resume and --out differ"),
+            (resumed, out) => Ok(resumed.or(out)),
+        }
+    }
+}
+
+pub fn fuzz(args: &Args) -> Result<Verdict> {
+    let stopped = args.stopped(args.out()?)?;
+    let mut options = args.options.with(&args.common);
+    if let Some((_, checkpoint)) = &stopped {
+        options = options.inherit(&checkpoint.progress.plan)?;
+    }
+    let seed = options.complete()?;
+    let (units, skipped) = Units::new(&options, seed)?;
+    let session = Session::start(&options.common(&args.common))?;
+    let plan = options.plan(&session, &units)?;
+
+    let out = args.out()?.map_or_else(|| super::default_out(seed), Path::to_owned);
+    let shard = options.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    let ledger = match stopped {
+        Some((store, checkpoint)) => {
+            let differences = plan.differences(&checkpoint.progress.plan);
+            ensure!(
+                differences.is_empty(),
+                "the campaign in {} is another one: {}",
+                out.display(),
+                differences.join("; ")
+            );
+            session.say(format!("resuming after {} units", checkpoint.summary.units));
+            Ledger::resume(&session, store, checkpoint)?
+        }
+        None => {
+            let summary = Summary { shard: options.shard, ..Summary::new(&session, Some(seed)) };
+            Ledger::begin(&session, Store::open(&out)?, summary, plan)?
+        }
+    };
+    let (lanes, jobs) = (session.lanes.len() + 1, session.jobs);
+    session.say(format!("seed {seed}{shard}, {lanes} lanes, {jobs} jobs"));
+    if !skipped.is_empty() {
+        session.say(format!("{} inputs cannot be run; summary.json lists them", skipped.len()));
+    }
+    ledger.edit_summary(|summary| summary.skipped_files = skipped);
+
+    let ran = check_known(&session, &ledger).and_then(|()| {
+        let progress = ledger.progress();
+        if progress.is_finished {
+            return Ok(());
+        }
+        if let Some(time) = progress.plan.time {
+            let spent = Duration::from_secs_f64(progress.seconds);
+            // Starting up is paid for once.
+            let start = if spent.is_zero() { spent } else { session.clock.elapsed() };
+            session.clock.limit(start.saturating_add(time.saturating_sub(spent)));
+        }
+        let schedule = Schedule::new(&options, seed, &units, &session.lanes);
+        Jobs::new(&session, &ledger, &units, schedule, progress.done).run()
+    });
+
+    if ran.is_err() {
+        session.clock.interrupt();
+    }
+    let (summary, written) = ledger.close();
+    session.say(closing_table(&summary, &session));
+    session.say(conclusion(&summary, written.is_ok().then_some(&out)));
+    ran.and(written)?;
+    if summary.interrupted {
+        let folder = out.to_string_lossy();
+        session.say(format!("to go on: esper-diff fuzz --resume {}", shlex::try_quote(&folder)?));
+    } else if summary.new_findings() == 0 && options.shard.is_none_or(|shard| shard.count == 1) {
+        // A shard of a short campaign may get no unit for a slow lane. `merge` checks the whole.
+        session.expect_work(&summary)?;
+    }
+    Ok(Verdict::of(summary.new_findings() > 0))
+}
+
+/// Reports each known finding whose file no longer fails as fixed.
+fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
+    let (mut ids, mut cases) = (Vec::new(), Vec::new());
+    for known in &session.setup.config.known {
+        let Some(path) = &known.file else { continue };
+        let file = CaseFile::new(path, &files::read(path)?, &[])?;
+        if file.missing_lane(session).is_none() {
+            ids.push(known.id.clone());
+            cases.push(file);
+        }
+    }
+    for (id, compared) in ids.into_iter().zip(files::compare(session, &cases, None)?) {
+        if compared.failures.is_empty()
+            && compared.uncompared.is_none()
+            && !session.clock.is_interrupted()
+        {
+            session.say(format!("known finding {id} is fixed: take it out of the configuration"));
+            ledger.edit_summary(|summary| summary.fixed.push(id));
+        }
+    }
+    Ok(())
+}

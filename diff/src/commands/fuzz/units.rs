@@ -1,0 +1,137 @@
+//! Where a campaign's units come from: the generator, or the files of `--from`.
+
+use super::options::Options;
+use crate::case::{Case, case_text, directive};
+use crate::commands::{files, triage};
+use crate::hash;
+use crate::worker::protocol::{Batch, Series};
+use anyhow::{Result, ensure};
+use esper_gen::Program;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// The folders in which an AFL++ instance keeps inputs. All else there is its own state.
+const AFL_INPUTS: [&str; 3] = ["queue", "crashes", "hangs"];
+
+pub enum Units {
+    Generated(Series),
+    /// In an order that the seed and their contents decide, so that every machine agrees on it and
+    /// a campaign with too little time for all takes a fair sample.
+    Stored(Vec<Input>),
+}
+
+pub struct Input {
+    path: PathBuf,
+    hash: u64,
+    /// A case, as text.
+    text: String,
+}
+
+fn is_input(path: &Path) -> bool {
+    let folder = path.parent().unwrap_or(path);
+    let is_instance = |folder: &Path| folder.join("fuzzer_setup").exists();
+    if folder.parent().is_some_and(is_instance) {
+        return AFL_INPUTS.iter().any(|name| folder.ends_with(name))
+            && !path.ends_with("README.txt");
+    }
+    !is_instance(folder) && triage::is_input(path)
+}
+
+/// A `.esp` file is itself, unless it is meant to be rejected. Any other is bytes for the generator,
+/// even if it reads as a unit: a fuzzer's changes to text can make its expectations wrong.
+fn read(path: &Path) -> Result<Option<String>> {
+    let bytes = files::read(path)?;
+    if !files::is_esp(path) {
+        let case = Case::from_fuzzer_input(&bytes);
+        return Ok(Some(case_text(&case.program, &case.settings[0], |_| None)));
+    }
+    if directive(&String::from_utf8_lossy(&bytes), "error").next().is_some() {
+        return Ok(None);
+    }
+    let file = files::CaseFile::new(path, &bytes, &[])?;
+    ensure!(!file.case.program.runs.is_empty(), files::NO_RUNS);
+    Ok(Some(file.text))
+}
+
+impl Units {
+    /// Also gives the files that are no case, and why.
+    pub fn new(options: &Options, seed: u64) -> Result<(Units, BTreeMap<String, String>)> {
+        let (mut inputs, mut skipped) = (Vec::new(), BTreeMap::new());
+        if options.from.is_empty() {
+            return Ok((Units::Generated(options.shape.series(seed)), skipped));
+        }
+        for path in files::walk(&options.from, is_input)? {
+            match read(&path) {
+                Ok(None) => {}
+                Ok(Some(text)) => {
+                    let hash = hash::stable(&[&seed.to_le_bytes(), text.as_bytes()]);
+                    inputs.push(Input { path, hash, text });
+                }
+                Err(error) => {
+                    drop(skipped.insert(path.display().to_string(), format!("{error:#}")))
+                }
+            }
+        }
+        let why = skipped.iter().next().map(|(path, why)| format!("; {path}: {why}"));
+        ensure!(!inputs.is_empty(), "--from has no input to run{}", why.unwrap_or_default());
+        inputs.sort_by_key(|input| input.hash);
+        inputs.dedup_by(|one, other| one.text == other.text);
+        Ok((Units::Stored(inputs), skipped))
+    }
+
+    pub fn count(&self) -> u64 {
+        match self {
+            Units::Generated(_) => u64::MAX,
+            Units::Stored(inputs) => inputs.len() as u64,
+        }
+    }
+
+    /// About how many instructions a unit has, or 0 for the usual number.
+    pub fn size(&self) -> u64 {
+        match self {
+            Units::Generated(series) => series.size as u64,
+            Units::Stored(_) => 0,
+        }
+    }
+
+    /// Tells one set of stored inputs from another.
+    pub fn digest(&self) -> Option<String> {
+        let Units::Stored(inputs) = self else { return None };
+        let hashes: Vec<u8> = inputs.iter().flat_map(|input| input.hash.to_le_bytes()).collect();
+        Some(format!("{} inputs with hash {:08x}", inputs.len(), hash::stable(&[&hashes]) as u32))
+    }
+
+    pub fn batch(&self, indices: Range<u64>) -> Batch {
+        match self {
+            Units::Generated(series) => Batch::Generated(*series, indices),
+            Units::Stored(inputs) => {
+                Batch::Written(indices.map(|index| inputs[index as usize].text.clone()).collect())
+            }
+        }
+    }
+
+    pub fn program(&self, index: u64) -> Program {
+        match self {
+            Units::Generated(series) => series.program(index),
+            Units::Stored(inputs) => {
+                Case::parse(&inputs[index as usize].text, "unit.esp").expect("it was read").program
+            }
+        }
+    }
+
+    /// How a finding names the units that showed it.
+    pub fn origin(&self, indices: Range<u64>) -> String {
+        let (first, last) = (indices.start, indices.end - 1);
+        match (self, last - first) {
+            (Units::Generated(series), 0) => format!("unit {first} of seed {}", series.seed),
+            (Units::Generated(series), _) => {
+                format!("units {first} to {last} of seed {} together", series.seed)
+            }
+            (Units::Stored(inputs), 0) => inputs[first as usize].path.display().to_string(),
+            (Units::Stored(inputs), more) => {
+                format!("{} and {more} more inputs together", inputs[first as usize].path.display())
+            }
+        }
+    }
+}
