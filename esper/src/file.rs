@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// Reads a verified unit from a file of text or a binary archive.
+/// Reads a verified unit from a file of text, a binary archive or a WebAssembly module.
 pub fn load(path: impl AsRef<Path>) -> Result<Unit, Diagnostics> {
     let name = path.as_ref().display().to_string();
     from_bytes(&text::read_file(File::open(path), &name)?, &name)
@@ -22,6 +22,10 @@ pub fn load(path: impl AsRef<Path>) -> Result<Unit, Diagnostics> {
 /// # Ok::<(), esper::Diagnostics>(())
 /// ```
 pub fn from_bytes(bytes: &[u8], name: &str) -> Result<Unit, Diagnostics> {
+    #[cfg(feature = "import")]
+    if esper_import::is_wasm(bytes) {
+        return Ok(esper_import::import(bytes, name)?);
+    }
     if esper_archive::is_archive(bytes) {
         esper_archive::deserialize(bytes)
     } else {

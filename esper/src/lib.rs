@@ -38,6 +38,7 @@
 //! | `native` | object files and the runtime archive |
 //! | `link` | executables, shared libraries and the `Linker` |
 //! | `backends` | all of the above; a default |
+//! | `import` | the WebAssembly importer; a default |
 //! | `cli` | the `esper` program and its dependencies; a default |
 //!
 //! A back end that is left out reports `codegen.no_backend`.
@@ -49,12 +50,15 @@ mod file;
 mod linker;
 mod options;
 mod passes;
+mod process;
 mod run;
 mod scalar;
 
 pub use esper_archive as archive;
 #[cfg(any(feature = "c", feature = "llvm", feature = "wasm"))]
 pub use esper_emit as emit;
+#[cfg(feature = "import")]
+pub use esper_import as import;
 pub use esper_ir as ir;
 #[cfg(feature = "link")]
 pub use esper_link as link;
@@ -76,6 +80,7 @@ pub use file::{FileMode, from_bytes, load, write_file};
 pub use linker::Linker;
 pub use options::{LinkOptions, Options};
 pub use passes::{optimize, run_passes};
+pub use process::Process;
 pub use run::{Exit, Runner, find_entry};
 pub use scalar::Scalar;
 

@@ -19,6 +19,7 @@ const MESSAGES: &[(&str, Code, &str)] = &[
 
 /// Name, and Linux's number on x86-64 and on arm64.
 const SYSCALLS: &[(&str, u64, u64)] = &[
+    ("syscall.read", 0, 63),
     ("syscall.write", 1, 64),
     ("syscall.mmap", 9, 222),
     ("syscall.munmap", 11, 215),

@@ -49,7 +49,8 @@ impl Flavor {
         };
         let halloc = if self.keeps_stats() { members![counted] } else { members![plain] };
         let shared = members![
-            marker, allocate, stats, trace, report, format, trap, reverse, print, write, exception
+            marker, allocate, stats, trace, report, format, trap, reverse, print, write, process,
+            exception
         ];
         [allocator, halloc, shared].into_iter().flatten()
     }

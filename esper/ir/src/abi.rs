@@ -11,6 +11,12 @@ pub const FREE: &str = "esp_free";
 pub const PRINT_I64: &str = "esp_print_i64";
 /// `(ptr, i64)`: prints bytes.
 pub const WRITE: &str = "esp_write";
+/// `(ptr, i64)`: writes bytes to standard error.
+pub const WRITE_ERROR: &str = "esp_write_error";
+/// `(ptr, i64) -> i64`: reads from standard input; the count, 0 at its end, or -1.
+pub const READ: &str = "esp_read";
+/// `(i32)`: ends the program with this status.
+pub const EXIT: &str = "esp_exit";
 
 /// `(i32, i64)`: starts unwinding. Does not return.
 pub const THROW: &str = "esp_throw";

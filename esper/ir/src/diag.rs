@@ -97,6 +97,11 @@ codes! {
     ArchiveCorrupt = 700 "archive.corrupt",
     ArchiveVersion = 701 "archive.version",
     ArchiveIo = 702 "archive.io",
+
+    ImportInvalid = 800 "import.invalid",
+    ImportUnsupported = 801 "import.unsupported",
+    ImportUnresolved = 802 "import.unresolved",
+    ImportLimit = 803 "import.limit",
 }
 
 impl Code {

@@ -12,7 +12,7 @@ use std::{ffi::OsString, path::PathBuf, str::FromStr};
     name = "esper",
     version,
     after_help = "\
-A FILE is text, a binary archive, or - for standard input.
+A FILE is text, a binary archive, a WebAssembly module, or - for standard input.
 Exit status: 0 clean, 1 a rejected input, 2 could not run.
 
 Examples:
@@ -75,6 +75,16 @@ Examples:
   esper link --shared plugin.o -o libplugin.so
   esper link main.o --why-live esp_halloc -o program")]
     Link(Link),
+
+    /// Print a WebAssembly module as a unit
+    #[command(after_help = "\
+It takes WebAssembly 1.0 with sign extension, saturating conversions, multiple results and bulk
+memory. A WASI command becomes $main, and each exported function runs in a fresh instance.
+
+Examples:
+  esper import hello.wasm -o hello.esp
+  esper import hello.wasm | esper compile -O2 - -o hello")]
+    Import(Import),
 
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(esper completions bash)")]
@@ -177,6 +187,15 @@ pub struct Link {
     /// The output file
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Import {
+    #[arg(value_name = "FILE.wasm")]
+    pub file: PathBuf,
+    /// Write here instead of to standard output
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -1,13 +1,13 @@
 //! One function for each command. It returns the exit status.
 
-use crate::args::{Check, Cli, Compile, Destination, Link, Opt, Run, RuntimeArchive};
+use crate::args::{Check, Cli, Compile, Destination, Import, Link, Opt, Run, RuntimeArchive};
 use crate::failure::Failure;
 use crate::input;
 use crate::render::Sources;
 use clap::CommandFactory;
 use esper::ir::{Type, text};
 use esper::{Backend, Code, Exit, Features, FileMode, Limits, LinkOptions, Options};
-use esper::{Runner, Scalar, Target};
+use esper::{Process, Runner, Scalar, Target};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -33,6 +33,7 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
     let mut stdout = Unbuffered { failure: None };
     let mut runner = Runner::new(&unit, Limits { steps: args.step_limit, ..Limits::default() })?;
     runner.print_to(&mut stdout);
+    let process = Process::attach(&mut runner, io::stdin(), io::stderr());
 
     let params = &runner.signature(entry)?.params[..];
     let is_main = entry == "main";
@@ -46,6 +47,9 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
     drop(runner);
     if let Some(error) = stdout.failure {
         return Err(on_stdout(error));
+    }
+    if let Some(status) = process.take_status() {
+        return Ok(status as u8);
     }
     let exit = exit?;
     match &exit {
@@ -147,6 +151,15 @@ pub fn link(args: &Link) -> Finished {
     write(Some(&args.output), &bytes, FileMode::Executable)?;
     let chains: String = chains.iter().flat_map(|chain| [chain.trim_end(), "\n"]).collect();
     write(None, chains.as_bytes(), FileMode::Data)
+}
+
+pub fn import(args: &Import) -> Finished {
+    let files = std::slice::from_ref(&args.file);
+    refuse_overwriting(args.output.as_deref(), files, &LinkOptions::default())?;
+    let (name, bytes) = input::contents(&args.file)?;
+    let unit =
+        esper::import::import(&bytes, &name).map_err(|error| input::in_file(&name, error))?;
+    write(args.output.as_deref(), unit.to_string().as_bytes(), FileMode::Data)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Finished {

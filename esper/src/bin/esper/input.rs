@@ -6,16 +6,24 @@ use esper::ir::text;
 use esper::{Diagnostic, Diagnostics, OptLevel, Target, Unit};
 use std::path::{Path, PathBuf};
 
+/// What to call the file, and its bytes.
+pub fn contents(path: &Path) -> Result<(String, Vec<u8>), Diagnostic> {
+    if path == Path::new("-") {
+        return Ok(("<stdin>".to_owned(), text::read_file(Ok(std::io::stdin()), "<stdin>")?));
+    }
+    let name = path.display().to_string();
+    text::read_file(std::fs::File::open(path), &name).map(|bytes| (name, bytes))
+}
+
+/// Names the file in an error that has no place.
+pub fn in_file(name: &str, error: Diagnostic) -> Diagnostic {
+    error.code.says(format!("{name}: {}", error.message))
+}
+
 /// Reads one unit and appends its files to `sources`. On error, `sources` holds that file alone.
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Unit, Diagnostics> {
-    let (name, bytes) = if path == Path::new("-") {
-        ("<stdin>".to_owned(), text::read_file(Ok(std::io::stdin()), "<stdin>")?)
-    } else {
-        let name = path.display().to_string();
-        let bytes = text::read_file(std::fs::File::open(path), &name)?;
-        (name, bytes)
-    };
-    let is_text = !esper::archive::is_archive(&bytes);
+    let (name, bytes) = contents(path)?;
+    let is_text = !esper::archive::is_archive(&bytes) && !esper::import::is_wasm(&bytes);
     match esper::from_bytes(&bytes, &name) {
         Ok(unit) => {
             let mut text = is_text.then_some(bytes);
@@ -31,7 +39,7 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Unit, Diagnostics> {
             }
             let name_file = |error: Diagnostic| match is_text && error.loc.is_known() {
                 true => error,
-                false => error.code.says(format!("{name}: {}", error.message)),
+                false => in_file(&name, error),
             };
             Err(Diagnostics(errors.0.into_iter().map(name_file).collect()))
         }

@@ -19,6 +19,7 @@ fn main() -> ExitCode {
         Command::Compile(args) => commands::compile(&args, &mut sources),
         Command::Runtime(args) => commands::runtime(&args),
         Command::Link(args) => commands::link(&args),
+        Command::Import(args) => commands::import(&args),
         Command::Completions { shell } => commands::completions(shell),
     };
     ExitCode::from(finished.unwrap_or_else(|failure| failure.report(&mut sources)))

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::fs;
 
 /// The names of the hundreds, from 100 on.
-const BANDS: [&str; 7] = ["parse", "build", "exec", "codegen", "rt", "link", "archive"];
+const BANDS: [&str; 8] = ["parse", "build", "exec", "codegen", "rt", "link", "archive", "import"];
 
 fn codes() -> Vec<(u32, &'static str)> {
     Code::ALL.iter().map(|code| (code.number(), code.name())).collect()

@@ -93,8 +93,20 @@ pub fn provoke(code: Code, mut unit: Unit) -> Result<(), Diagnostics> {
             esper::from_bytes(&archive, "damaged").map(drop)
         }
         Code::ArchiveIo => esper::compile_to_file(&unit, Backend::Ir, &options, nowhere),
+
+        Code::ImportInvalid => import(unit.to_string().as_bytes()),
+        Code::ImportUnsupported => import(b"\0asm\x01\0\0\0\x05\x04\x01\x03\x01\x01"),
+        Code::ImportUnresolved => {
+            unit.layout_for(Target::Wasm32);
+            import(&bytes(&unit, Backend::Wasm))
+        }
+        Code::ImportLimit => import(b"\0asm\x01\0\0\0\x05\x05\x01\x00\x80\x80\x04"),
         _ => panic!("nothing here provokes {code}"),
     }
+}
+
+fn import(module: &[u8]) -> Result<(), Diagnostics> {
+    Ok(esper::import::import(module, "case.wasm").map(drop)?)
 }
 
 fn body(unit: &mut Unit) -> &mut Function {
