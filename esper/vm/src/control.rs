@@ -5,12 +5,11 @@ use crate::cell::Cell;
 use crate::host::memory_limit;
 use crate::machine::{Exception, Frame};
 use crate::memory::{Kind, Memory};
-use crate::{Ending, Host, Interrupt, Observed, Reason, Vm};
+use crate::{Ending, Host, Interrupt, Observed, Reason, Vm, entry_body};
 use esper_ir::{
-    Block, Call, Callee, Code, Diagnostic, Edge, Function, Op, Symbol, Terminator, Type, Value, abi,
+    Block, Call, Callee, Code, Diagnostic, Edge, Function, Op, Symbol, Terminator, Type, Value,
 };
 use smallvec::{SmallVec, smallvec};
-use std::io::Write;
 
 /// Half of the usual 8 MiB, since the size of a compiled frame is only estimated.
 const COMPARABLE_STACK: u64 = 4 << 20;
@@ -28,22 +27,11 @@ impl Frame<'_> {
 
 impl<'a> Vm<'a> {
     pub(crate) fn start(&mut self, entry: Symbol, args: &[u64]) -> Result<Ending, Diagnostic> {
-        let decls = &self.unit.decls;
-        let name = decls[entry].name();
-        let Some(function) = self.unit.body(entry) else {
-            return Err(Code::ExecNoEntry.says(format!("'${name}' is not a function with a body")));
-        };
-        let params = &decls.signature(entry).params;
-        if params.len() != args.len() {
-            let message = format!("'${name}' takes {} arguments, not {}", params.len(), args.len());
-            return Err(Code::ExecBadArguments.says(message));
-        }
+        let function = entry_body(self.unit, entry, args)?;
         if self.memory.is_full() {
             return Err(Code::ExecMemoryLimit.says("the globals pass the VM's memory limit"));
         }
-        let host = Host { memory: &mut self.memory, args: &[], arg_types: &[] };
-        self.moving.clear();
-        self.moving.extend(params.iter().zip(args).map(|(&ty, &bits)| host.cell(ty, bits)));
+        self.take_from_host(&self.unit.decls.signature(entry).params, args);
         let mut frame = self.open_frame(entry, function, 0, 0);
 
         let ending = loop {
@@ -105,8 +93,7 @@ impl<'a> Vm<'a> {
         }
         frame.started += 1;
         if self.steps > limit {
-            let message = format!("the run did not end within {} steps", self.limits.steps);
-            return Err(Code::ExecStepLimit.says(message).into());
+            return Err(self.limits.out_of_steps().into());
         }
         self.steps += 1;
         Ok(())
@@ -226,8 +213,7 @@ impl<'a> Vm<'a> {
             return Ok(());
         };
         if self.callers.len() + 1 >= self.limits.depth as usize {
-            let message = format!("calls nest more than {} deep", self.limits.depth);
-            return Err(Code::ExecDepthLimit.says(message).into());
+            return Err(self.limits.too_deep().into());
         }
         let first_cell = frame.first_cell + frame.function.value_count();
         if !self.memory.has_room_for(8 * first_cell as u64) {
@@ -306,29 +292,21 @@ impl<'a> Vm<'a> {
         }
         let result_types = &self.unit.decls.signature(callee).results;
         let mut results: SmallVec<[u64; 4]> = smallvec![0; result_types.len()];
-        let mut host = Host { memory: &mut self.memory, args: &cells, arg_types: &types };
-        let name = self.unit.decls[callee].name();
-        match (self.bindings.get_mut(&callee), name, &types[..], results.len()) {
-            (Some(binding), ..) => binding(&mut host, &bits, &mut results)?,
-            (None, abi::PRINT_I64, [Type::I64], 0) => {
-                writeln!(self.output, "{}", bits[0] as i64).expect("a vector takes any bytes");
-            }
-            (None, abi::WRITE, [Type::Ptr, Type::I64], 0) => {
-                self.output.extend_from_slice(host.read(bits[0], bits[1])?);
-            }
-            _ => {
-                let message = format!("no host function is bound to the extern '${name}'");
-                return Err(Code::ExecUnboundExtern.says(message).into());
-            }
-        }
-        if self.output.len() as u64 > self.limits.memory {
-            return Err(Code::ExecMemoryLimit
-                .says("the output passes the VM's memory limit")
-                .into());
-        }
+        let pointers = cells.iter().zip(&types).filter(|&(_, &ty)| ty == Type::Ptr);
+        self.memory.lent.extend(pointers.map(|(&cell, _)| cell));
+        let mut host = Host::new(&mut self.memory, &types);
+        let called = self.externs.call(callee, &mut host, &bits, &mut results);
+        self.take_from_host(result_types, &results);
+        self.memory.lent.clear();
+        called
+    }
+
+    /// Sets moving the values that the host gives.
+    fn take_from_host(&mut self, types: &[Type], values: &[u64]) {
+        let cells =
+            types.iter().zip(values).map(|(&ty, &bits)| self.memory.given_by_host(ty, bits));
         self.moving.clear();
-        self.moving.extend(result_types.iter().zip(results).map(|(&ty, bits)| host.cell(ty, bits)));
-        Ok(())
+        self.moving.extend(cells);
     }
 
     /// Takes an exception's code and data to the nearest pad. Without one, the error is the throw.

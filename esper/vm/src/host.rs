@@ -1,12 +1,9 @@
 //! What the embedder's functions can do to a running program.
 
+use crate::Limits;
 use crate::cell::{Cell, taint_of};
 use crate::memory::{Access, Kind, Memory, Place};
 use esper_ir::{Code, Diagnostic, Type};
-
-/// A bound extern: it reads the arguments and fills in the results, all zero-extended.
-pub(crate) type Binding<'a> =
-    Box<dyn FnMut(&mut Host, &[u64], &mut [u64]) -> Result<(), Interrupt> + 'a>;
 
 /// How a binding ends, if not by returning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,18 +32,31 @@ impl From<Diagnostic> for Interrupt {
     }
 }
 
-/// The program's memory, with every access checked like the program's own.
-///
-/// An address is valid here if it lies in an object that the host has been given a pointer into.
+/// The program's memory. The checked VM checks each access like the program's own: an address is
+/// valid there if it lies in an object that the host has been given a pointer into.
 pub struct Host<'h> {
-    pub(crate) memory: &'h mut Memory,
-    pub(crate) args: &'h [Cell],
-    pub(crate) arg_types: &'h [Type],
+    memory: &'h mut dyn HostMemory,
+    arg_types: &'h [Type],
 }
 
-impl Host<'_> {
+/// What a VM puts behind a [`Host`]. No access is empty.
+pub trait HostMemory {
+    fn pointer_size(&self) -> u32;
+    fn read(&mut self, address: u64, length: u64) -> Result<&[u8], Interrupt>;
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Interrupt>;
+    fn read_pointer(&mut self, address: u64) -> Result<u64, Interrupt>;
+    fn write_pointer(&mut self, address: u64, pointer: u64) -> Result<(), Interrupt>;
+    /// `None` if there is no room.
+    fn allocate(&mut self, size: u64) -> Option<u64>;
+}
+
+impl<'h> Host<'h> {
+    pub fn new(memory: &'h mut dyn HostMemory, arg_types: &'h [Type]) -> Host<'h> {
+        Host { memory, arg_types }
+    }
+
     pub fn pointer_size(&self) -> u32 {
-        self.memory.pointer_size
+        self.memory.pointer_size()
     }
 
     /// The type of each argument of the call in progress, variadic ones included.
@@ -56,61 +66,85 @@ impl Host<'_> {
 
     /// `length` bytes, which must all be initialised.
     pub fn read(&mut self, address: u64, length: u64) -> Result<&[u8], Interrupt> {
-        if length == 0 {
-            return Ok(&[]);
-        }
-        let place = self.locate(address, length, Access::Read)?;
-        let (_, marks) = self.memory.contents(place, length as usize);
-        self.memory.depend_on(taint_of(marks.iter().fold(0, |all, mark| all | mark))?);
-        Ok(self.memory.contents(place, length as usize).0)
+        if length == 0 { Ok(&[]) } else { self.memory.read(address, length) }
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Interrupt> {
-        if !bytes.is_empty() {
-            let place = self.locate(address, bytes.len() as u64, Access::Write)?;
-            self.memory.overwrite(place, bytes.len(), 0).copy_from_slice(bytes);
-        }
-        Ok(())
+        if bytes.is_empty() { Ok(()) } else { self.memory.write(address, bytes) }
     }
 
     /// Loads a `ptr`, so that the host can follow it.
     pub fn read_pointer(&mut self, address: u64) -> Result<u64, Interrupt> {
-        let place = self.locate(address, self.pointer_size().into(), Access::Read)?;
-        self.memory.expose(&self.memory.load(place, self.pointer_size()))
+        self.memory.read_pointer(address)
     }
 
     /// Stores a `ptr`, so that the program can follow it.
     pub fn write_pointer(&mut self, address: u64, pointer: u64) -> Result<(), Interrupt> {
-        let place = self.locate(address, self.pointer_size().into(), Access::Write)?;
-        self.memory.store(place, self.pointer_size(), &self.pointer(pointer));
-        Ok(())
+        self.memory.write_pointer(address, pointer)
     }
 
     /// Uninitialised heap memory, which the program may `free`.
     pub fn allocate(&mut self, size: u64) -> Result<u64, Interrupt> {
-        let pointer = self.memory.allocate(Kind::Heap, size).ok_or_else(memory_limit)?;
-        self.memory.expose(&pointer)
+        self.memory.allocate(size).ok_or_else(memory_limit)
+    }
+}
+
+impl HostMemory for Memory {
+    fn pointer_size(&self) -> u32 {
+        self.pointer_size
     }
 
-    /// An argument keeps its own object, even if it points outside it.
-    pub(crate) fn pointer(&self, address: u64) -> Cell {
-        let mut args = self.args.iter().zip(self.arg_types);
-        match args.find(|&(arg, &ty)| ty == Type::Ptr && arg.bits == address) {
-            Some((&arg, _)) => arg,
-            None => self.memory.recognise(address),
+    fn read(&mut self, address: u64, length: u64) -> Result<&[u8], Interrupt> {
+        let place = self.locate_for_host(address, length, Access::Read)?;
+        let (_, marks) = self.contents(place, length as usize);
+        self.depend_on(taint_of(marks.iter().fold(0, |all, mark| all | mark))?);
+        Ok(self.contents(place, length as usize).0)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Interrupt> {
+        let place = self.locate_for_host(address, bytes.len() as u64, Access::Write)?;
+        self.overwrite(place, bytes.len(), 0).copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn read_pointer(&mut self, address: u64) -> Result<u64, Interrupt> {
+        let place = self.locate_for_host(address, self.pointer_size.into(), Access::Read)?;
+        self.expose(&self.load(place, self.pointer_size))
+    }
+
+    fn write_pointer(&mut self, address: u64, pointer: u64) -> Result<(), Interrupt> {
+        let place = self.locate_for_host(address, self.pointer_size.into(), Access::Write)?;
+        self.store(place, self.pointer_size, &self.given_by_host(Type::Ptr, pointer));
+        Ok(())
+    }
+
+    fn allocate(&mut self, size: u64) -> Option<u64> {
+        let pointer = Memory::allocate(self, Kind::Heap, size)?;
+        self.expose(&pointer).ok()
+    }
+}
+
+impl Memory {
+    /// A value that the host hands to the program. A pointer argument keeps its own object, even if
+    /// it points outside it.
+    pub(crate) fn given_by_host(&self, ty: Type, bits: u64) -> Cell {
+        if ty != Type::Ptr {
+            return Cell::known(bits & ty.mask());
         }
+        let argument = self.lent.iter().find(|pointer| pointer.bits == bits);
+        argument.copied().unwrap_or_else(|| self.recognise(bits))
     }
 
-    /// A value that the host hands to the program.
-    pub(crate) fn cell(&self, ty: Type, bits: u64) -> Cell {
-        if ty == Type::Ptr { self.pointer(bits) } else { Cell::known(bits & ty.mask()) }
-    }
-
-    fn locate(&mut self, address: u64, length: u64, access: Access) -> Result<Place, Interrupt> {
-        self.memory.locate(&self.pointer(address), length, access)
+    fn locate_for_host(
+        &mut self,
+        address: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Place, Interrupt> {
+        self.locate(&self.given_by_host(Type::Ptr, address), length, access)
     }
 }
 
 pub(crate) fn memory_limit() -> Interrupt {
-    Code::ExecMemoryLimit.says("the program needs more memory than the VM's limit").into()
+    Limits::out_of_memory().into()
 }

@@ -16,11 +16,13 @@ mod cell;
 mod compute;
 mod control;
 mod coverage;
+mod externs;
 mod host;
 mod machine;
 mod memory;
 mod outcome;
 
-pub use host::{Host, Interrupt};
+pub use externs::{Externs, entry_body};
+pub use host::{Host, HostMemory, Interrupt};
 pub use machine::Vm;
 pub use outcome::{Ending, Limits, Observed, Outcome, Reason, Unspecified};

@@ -2,9 +2,9 @@
 
 use crate::cell::Cell;
 use crate::coverage::Coverage;
-use crate::host::{Binding, memory_limit};
+use crate::host::memory_limit;
 use crate::memory::{Access, Kind, Memory, ObjectId};
-use crate::{Ending, Host, Interrupt, Limits, Outcome, Reason, Unspecified, compute};
+use crate::{Ending, Externs, Host, Interrupt, Limits, Outcome, Reason, Unspecified, compute};
 use esper_ir::entity::EntityRef;
 use esper_ir::{Block, Code, Function, Loc, Op, Symbol, Target, Type, Types, Unit, Value, eval};
 use rustc_hash::FxHashMap;
@@ -55,7 +55,7 @@ pub struct Vm<'a> {
     pub(crate) limits: Limits,
     types: Cow<'a, Types>,
     pub(crate) memory: Memory,
-    pub(crate) bindings: FxHashMap<Symbol, Binding<'a>>,
+    pub(crate) externs: Externs<'a>,
     pub(crate) coverage: Coverage,
     /// The position of each case, for the large switches that have run.
     pub(crate) switches: FxHashMap<(Symbol, Block), FxHashMap<u64, usize>>,
@@ -66,7 +66,6 @@ pub struct Vm<'a> {
     pub(crate) moving: Vec<Cell>,
     pub(crate) slots: Vec<ObjectId>,
     pub(crate) exceptions: Vec<Exception>,
-    pub(crate) output: Vec<u8>,
     pub(crate) steps: u64,
     pub(crate) unspecified_loc: Option<Loc>,
     allocations: u64,
@@ -96,7 +95,7 @@ impl<'a> Vm<'a> {
             limits,
             memory: Memory::new(&unit.decls, &types, limits.memory),
             types,
-            bindings: FxHashMap::default(),
+            externs: Externs::new(&unit.decls, limits),
             coverage: Coverage::new(unit),
             switches: FxHashMap::default(),
             callers: Vec::new(),
@@ -104,7 +103,6 @@ impl<'a> Vm<'a> {
             moving: Vec::new(),
             slots: Vec::new(),
             exceptions: Vec::new(),
-            output: Vec::new(),
             steps: 0,
             unspecified_loc: None,
             allocations: 0,
@@ -120,9 +118,7 @@ impl<'a> Vm<'a> {
         name: &str,
         host: impl FnMut(&mut Host, &[u64], &mut [u64]) -> Result<(), Interrupt> + 'a,
     ) {
-        if let Some(symbol) = self.unit.decls.find(name) {
-            self.bindings.insert(symbol, Box::new(host));
-        }
+        self.externs.bind(name, host);
     }
 
     /// Calls `watcher` whenever a parameter or result gets a value: with its bits if they are the
@@ -133,7 +129,7 @@ impl<'a> Vm<'a> {
 
     /// The program's memory between runs, to prepare `ptr` arguments or follow `ptr` results.
     pub fn host(&mut self) -> Host<'_> {
-        Host { memory: &mut self.memory, args: &[], arg_types: &[] }
+        Host::new(&mut self.memory, &[])
     }
 
     /// Calls `entry`. Globals and the heap keep what earlier runs left.
@@ -149,7 +145,7 @@ impl<'a> Vm<'a> {
         let loc = self.unspecified_loc.unwrap_or_default();
         Outcome {
             ending,
-            output: std::mem::take(&mut self.output),
+            output: self.externs.take_output(),
             steps: self.steps,
             allocations: self.allocations,
             frees: self.frees,

@@ -67,6 +67,8 @@ pub(crate) struct Memory {
     pub pointer_size: u32,
     /// The first reason why the run in progress is not comparable.
     pub unspecified: Option<Reason>,
+    /// The pointer arguments of the extern that is running.
+    pub lent: Vec<Cell>,
     /// The unit's symbols, by index, then everything that was allocated.
     objects: Vec<Object>,
     /// The initial contents of each symbol.
@@ -89,6 +91,7 @@ impl Memory {
         let mut memory = Memory {
             pointer_size,
             unspecified: None,
+            lent: Vec::new(),
             objects: Vec::with_capacity(decls.symbols().len() + 8),
             images: Vec::with_capacity(decls.symbols().len()),
             reusable: Vec::new(),

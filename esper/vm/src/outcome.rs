@@ -1,6 +1,6 @@
 //! What bounds a run, and what it shows.
 
-use esper_ir::{Diagnostic, Loc, Type, eval};
+use esper_ir::{Code, Diagnostic, Loc, Type, eval};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,21 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Limits {
         Limits { steps: 0, depth: 100_000, memory: 2 << 30 }
+    }
+}
+
+/// What a VM says when a run passes one of the limits.
+impl Limits {
+    pub fn out_of_steps(&self) -> Diagnostic {
+        Code::ExecStepLimit.says(format!("the run did not end within {} steps", self.steps))
+    }
+
+    pub fn too_deep(&self) -> Diagnostic {
+        Code::ExecDepthLimit.says(format!("calls nest more than {} deep", self.depth))
+    }
+
+    pub fn out_of_memory() -> Diagnostic {
+        Code::ExecMemoryLimit.says("the program needs more memory than the VM's limit")
     }
 }
 
