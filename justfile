@@ -38,11 +38,20 @@ afl target *args:
 coverage *args:
     scripts/coverage "$@"
 
+# Run a job of the GitHub workflows with this checkout's programs: just ci pull-request
+ci *args: build
+    PATH="$PWD/target/release:$PATH" just -f .github/esper.just "$@"
+
+# Try scripts/slurm-campaign on a Slurm that is started for it, on loopback; needs root
+slurm-test: build
+    scripts/slurm-test
+
 # Check formatting and lints
 lint:
     cargo fmt --all --check
     cargo clippy --release --workspace --all-targets --all-features -- -D warnings
     shellcheck .ci/run .clusterfuzzlite/build.sh scripts/*
+    if command -v actionlint || [ -n "${CI:-}" ]; then actionlint; else echo "actionlint is missing, so the workflows are not checked"; fi
 
 # Find the commit that broke a file: just bisect FILE [GOOD] [options of esper-diff run]
 bisect +args:
