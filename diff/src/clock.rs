@@ -16,19 +16,22 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// From now on Ctrl-C stops the clock, and a second one ends the process.
-    pub fn start() -> std::io::Result<Clock> {
-        let is_interrupted = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register_conditional_shutdown(SIGINT, 130, is_interrupted.clone())?;
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, is_interrupted.clone())?;
-        }
-        Ok(Clock {
+    pub fn start() -> Clock {
+        Clock {
             start: Instant::now(),
             limit: OnceLock::new(),
-            is_interrupted,
+            is_interrupted: Arc::default(),
             interrupted_at: OnceLock::new(),
-        })
+        }
+    }
+
+    /// From now on Ctrl-C stops the clock, and a second one ends the process.
+    pub fn heed_signals(self) -> std::io::Result<Clock> {
+        signal_hook::flag::register_conditional_shutdown(SIGINT, 130, self.is_interrupted.clone())?;
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, self.is_interrupted.clone())?;
+        }
+        Ok(self)
     }
 
     /// Sets the time limit, which counts from the start.

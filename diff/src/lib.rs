@@ -23,6 +23,7 @@ mod report;
 mod session;
 mod settings;
 mod split;
+pub mod validate;
 mod worker;
 
 pub use commands::main;

@@ -154,6 +154,10 @@ pub enum Kind {
     InvalidIr,
     /// A back end, a compiler or a linker refused a valid unit.
     CompileError,
+    /// A pass gave two outputs for one input.
+    Nondeterminism,
+    /// The time that a pass takes grows faster than its unit.
+    Slow,
 }
 
 impl fmt::Display for Kind {
@@ -216,6 +220,9 @@ impl Failure {
     /// What went wrong without the details that vary from unit to unit.
     pub fn gist(&self) -> String {
         let Evidence::Compiler(message) = &self.evidence else { return self.kind.to_string() };
+        if self.kind == Kind::Nondeterminism {
+            return self.kind.to_string();
+        }
         let first_line = || gist::without_details(message.lines().next().unwrap_or(""));
         format!("{}: {}", self.kind, gist::cause(message).unwrap_or_else(first_line))
     }

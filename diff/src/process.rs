@@ -5,10 +5,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -68,19 +69,48 @@ pub fn run(command: &mut Command, timeout: Duration) -> Result<Finished> {
     run_until(command, timeout, || false)
 }
 
+/// [`run`], with `input` on its standard input.
+pub fn filter(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Finished> {
+    let file = file_in_memory()?;
+    file.write_all_at(input, 0)?;
+    run_to_end(command.stdin(file), timeout, || false)
+}
+
 /// [`run`], for a caller that may change its mind.
 pub fn run_until(
     command: &mut Command,
     timeout: Duration,
     should_stop: impl Fn() -> bool,
 ) -> Result<Finished> {
-    // Files in memory: unlike a pipe, they need no reader to wake for each write.
-    let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
-    let (stdout, stderr) = (capture()?, capture()?);
-    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    run_to_end(command.stdin(Stdio::null()), timeout, should_stop)
+}
+
+/// Unlike a pipe, it needs nobody at the other end to wake for each write.
+fn file_in_memory() -> Result<File> {
+    Ok(memfd_create("esper-diff", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Linux will not run a new program while the child of another thread still holds it open for writing.
+fn spawn(command: &mut Command) -> std::io::Result<Child> {
+    for _ in 0..100 {
+        match command.spawn() {
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => std::thread::sleep(TICK),
+            spawned => return spawned,
+        }
+    }
+    command.spawn()
+}
+
+fn run_to_end(
+    command: &mut Command,
+    timeout: Duration,
+    should_stop: impl Fn() -> bool,
+) -> Result<Finished> {
+    let (stdout, stderr) = (file_in_memory()?, file_in_memory()?);
+    command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
 
     let mut running = RUNNING.lock().expect("no holder panics");
-    let spawned = command.process_group(0).spawn();
+    let spawned = spawn(command.process_group(0));
     let mut child = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
     let group = *running.insert(Pid::from_child(&child));
     drop(running);
@@ -133,7 +163,7 @@ pub fn exit(status: i32, clean_up: impl FnOnce()) -> ! {
 }
 
 /// The CPU time of this process alone.
-pub fn own_cpu_time() -> Duration {
+fn own_cpu_time() -> Duration {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     Duration::try_from(now).unwrap_or_default()
 }
@@ -149,6 +179,19 @@ pub fn cpu_time() -> Duration {
     let duration =
         |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     own_cpu_time() + duration(children.ru_utime) + duration(children.ru_stime)
+}
+
+/// Lets another thread read the CPU time of the calling one, for as long as that lives.
+pub fn clock_of_this_thread() -> impl Fn() -> Option<Duration> + Send {
+    let mut clock = 0;
+    // SAFETY: the calling thread is alive, and the call only writes to `clock`.
+    let has_clock = unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0;
+    move || {
+        let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call only writes to `now`, and fails for a clock that is gone.
+        let is_read = has_clock && unsafe { libc::clock_gettime(clock, &mut now) } == 0;
+        is_read.then(|| Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
+    }
 }
 
 /// The CPU time of the calling thread.

@@ -5,6 +5,7 @@ use crate::config::Config;
 use crate::faults::Planted;
 use crate::lanes::{table, tools};
 use crate::report::Summary;
+use crate::validate::candidate::Candidate;
 use crate::worker::protocol::Setup;
 use crate::worker::{Stopped, Worker};
 use anyhow::{Result, anyhow, bail};
@@ -60,8 +61,26 @@ pub struct Session {
 
 impl Session {
     pub fn start(common: &Common) -> Result<Session> {
+        Session::open(common, None, None)
+    }
+
+    /// For validating `candidate`. Without `--lanes`, it has those of `usual` that can run.
+    pub fn for_pass(common: &Common, candidate: Candidate, usual: &[&str]) -> Result<Session> {
+        let usual: Vec<String> = usual.iter().map(|&name| name.to_owned()).collect();
+        Session::open(common, Some(candidate), Some(&usual))
+    }
+
+    fn open(
+        common: &Common,
+        candidate: Option<Candidate>,
+        usual: Option<&[String]>,
+    ) -> Result<Session> {
         let config = Config::load(common.config.as_deref())?;
-        let names = common.lanes.as_deref().filter(|names| names.iter().all(|name| name != "all"));
+        let names = common
+            .lanes
+            .as_deref()
+            .or(usual)
+            .filter(|names| names.iter().all(|name| name != "all"));
         let (mut lanes, mut missing) = (Vec::new(), BTreeMap::new());
         for lane in table::lanes(&config, names)? {
             let is_optimised = lane.is_optimised();
@@ -83,12 +102,17 @@ impl Session {
         }
         let planted = Planted::new(&common.plant, &table::backends(&config))
             .map_err(|error| anyhow!(error))?;
-        let setup =
-            Setup { config, lanes: lanes.iter().map(|lane| lane.name.clone()).collect(), planted };
+        let names = lanes.iter().map(|lane| lane.name.clone()).collect();
+        let setup = Setup { config, lanes: names, planted, candidate };
         let jobs = common.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let progress = ProgressBar::new_spinner()
-            .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
-        let (clock, common, versions) = (Clock::start()?, common.clone(), OnceLock::new());
+        // A library leaves the terminal and the signals to its caller.
+        let (progress, clock) = if setup.is_in_process() {
+            (ProgressBar::hidden(), Clock::start())
+        } else {
+            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
+            (ProgressBar::new_spinner().with_style(style), Clock::start().heed_signals()?)
+        };
+        let (common, versions) = (common.clone(), OnceLock::new());
         let mut session =
             Session { lanes, missing, setup, clock, jobs, progress, common, versions };
         session.test_lanes()?;
@@ -178,7 +202,7 @@ impl Session {
             true => writeln!(std::io::stderr(), "{line}"),
             false => writeln!(std::io::stdout(), "{line}"),
         };
-        if self.progress.suspend(write).is_err() {
+        if !self.setup.is_in_process() && self.progress.suspend(write).is_err() {
             self.clock.interrupt();
         }
     }
@@ -197,9 +221,20 @@ impl Session {
 
     /// The shell command that runs `file` in `lanes` as this session did.
     pub fn repeat_command(&self, file: &Path, lanes: &[String], with: &[PathBuf]) -> String {
-        let mut words = ["esper-diff", "run", &file.to_string_lossy(), "--lanes", &lanes.join(",")]
-            .map(str::to_owned)
-            .to_vec();
+        self.command_on(&["run"], file, lanes, with)
+    }
+
+    /// The same for any command, given by its first `words`.
+    pub fn command_on(
+        &self,
+        words: &[&str],
+        file: &Path,
+        lanes: &[String],
+        with: &[PathBuf],
+    ) -> String {
+        let (file, lanes) = (file.to_string_lossy(), lanes.join(","));
+        let words = [&["esper-diff"], words, &[&file, "--lanes", &lanes]].concat();
+        let mut words: Vec<String> = words.into_iter().map(str::to_owned).collect();
         let config = self.common.config.iter().map(|path| ("--config", path));
         for (option, path) in with.iter().map(|path| ("--with", path)).chain(config) {
             words.extend([option.to_owned(), path.to_string_lossy().into_owned()]);

@@ -27,7 +27,7 @@ pub struct CaseFile {
 }
 
 /// A front end's own units.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Support {
     /// A unit to merge into each file, which defines a front end's externs
     #[arg(long, value_name = "FILE")]

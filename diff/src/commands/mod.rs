@@ -1,12 +1,15 @@
 //! The command line.
 
-mod files;
+pub mod files;
 mod fuzz;
 mod lists;
 mod merge;
 mod reduce;
 mod run;
 mod triage;
+mod validate;
+
+pub use fuzz::parse_time;
 
 use crate::worker::protocol::Series;
 use anyhow::Result;
@@ -21,6 +24,7 @@ Examples:
   esper-diff fuzz --time 10m
   esper-diff fuzz --units 5000 --seed 7 --every-lane --lanes x64-opt,c
   esper-diff run corpus
+  esper-diff validate --pass dce corpus
   esper-diff triage reports/campaigns --promote
 
 Exit status: 0 clean, 1 findings or a rejected input, 2 could not run.";
@@ -58,6 +62,11 @@ enum Command {
         after_help = "Examples:\n  esper-diff triage reports/campaigns\n  esper-diff triage crashes/ bug.esp --promote"
     )]
     Triage(triage::Args),
+    /// Judge a pass: is it right, deterministic and quick, and does it ever fire?
+    #[command(
+        after_help = "Examples:\n  esper-diff validate --pass peephole corpus\n  esper-diff validate --pass-cmd './my-pass --fast' --time 20s"
+    )]
+    Validate(validate::Args),
     /// Print one generated unit, with its runs and their expected outcomes
     #[command(after_help = "Example:\n  esper-diff gen --seed 7 --size 2000 > unit.esp")]
     Gen {
@@ -135,6 +144,7 @@ fn dispatch(command: Command) -> Result<Verdict> {
         Command::Run(args) => run::run(&args),
         Command::Reduce(args) => reduce::reduce(&args),
         Command::Triage(args) => triage::triage(&args),
+        Command::Validate(args) => validate::validate(args),
         Command::Gen { seed, index, shape } => print(&crate::oracle::with_expectations(
             &shape.series(seed).program(index),
             &Default::default(),

@@ -171,7 +171,7 @@ impl esper_reduce::Test for UserTest<'_> {
 
 fn reduce_by_command(command: &str, file: &CaseFile, output: Output) -> Result<Verdict> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let (candidate, clock) = (folder.path().join("candidate.esp"), Clock::start()?);
+    let (candidate, clock) = (folder.path().join("candidate.esp"), Clock::start().heed_signals()?);
     output.args.time.inspect(|&time| clock.limit(time));
     let settings = file.case.settings.first().cloned().unwrap_or_default();
     let mut test = UserTest { command, candidate, settings, clock, output, error: None };

@@ -10,6 +10,7 @@ mod store;
 pub use checkpoint::{Checkpoint, Done, Plan, Shard};
 pub use investigate::{Investigator, Sighting};
 pub use ledger::{Ledger, Sorted, Work};
+pub use signature::Signature;
 pub use store::{Store, write_atomically};
 
 use crate::outcome::{Failure, Kind};

@@ -54,9 +54,15 @@ pub fn junit(summary: &Summary, findings: &[Finding]) -> Result<String> {
         TestCase::new(&finding.entry.id, status)
     });
 
+    let passes = summary.validation.iter().map(|report| match report.is_valid() {
+        true => TestCase::new(&report.pass, TestCaseStatus::success()),
+        false => TestCase::new(&report.pass, failure(&report.headline(), report.to_string())),
+    });
+
     let mut report = Report::new("esper-diff");
     report.set_time(Duration::from_secs_f64(summary.seconds));
-    let suites: [(&str, Vec<TestCase>); 3] = [
+    let suites: [(&str, Vec<TestCase>); 4] = [
+        ("passes", passes.collect()),
         ("lanes", lanes.chain(missing).collect()),
         ("files", files.collect()),
         ("findings", findings.collect()),

@@ -55,6 +55,13 @@ fn chart(points: Vec<(f64, f64)>, seconds: f64) -> Value {
     context! { points => points.iter().map(place).collect::<Vec<_>>().join(" "), top }
 }
 
+/// What `validate` printed, if that was the command.
+fn verdict(summary: &Summary) -> Value {
+    summary.validation.as_ref().map_or(Value::UNDEFINED, |report| {
+        context! { is_valid => report.is_valid(), headline => report.headline(), text => report.to_string() }
+    })
+}
+
 pub fn html(summary: &Summary, findings: &[Finding]) -> Result<String> {
     let (mut rate, mut found) = (Vec::new(), vec![(0.0, 0.0)]);
     for [from, to] in summary.timeline.array_windows() {
@@ -80,6 +87,7 @@ pub fn html(summary: &Summary, findings: &[Finding]) -> Result<String> {
         summary => Serde(summary),
         findings => Serde(findings),
         new_findings => summary.new_findings(),
+        verdict => verdict(summary),
         rate => chart(rate, summary.seconds),
         found => chart(found, summary.seconds),
         types => Serde(Type::ALL.map(Type::name)),
@@ -96,6 +104,6 @@ pub fn bug_report(finding: &Finding) -> Result<String> {
 pub fn markdown(summary: &Summary, findings: &[Finding]) -> Result<String> {
     render(
         "summary.md",
-        context! { summary => Serde(summary), findings => Serde(findings), new_findings => summary.new_findings() },
+        context! { summary => Serde(summary), findings => Serde(findings), new_findings => summary.new_findings(), verdict => verdict(summary) },
     )
 }

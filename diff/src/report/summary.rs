@@ -43,6 +43,9 @@ pub struct Summary {
     /// Of `merge` only: why the shards are not one whole campaign.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
+    /// Of `validate` only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation: Option<crate::validate::Report>,
     pub tools: BTreeMap<String, String>,
     pub operations: BTreeMap<String, u64>,
     pub rules: BTreeMap<String, u64>,

@@ -1,45 +1,33 @@
-//! The harness's handle on a worker process. It starts a new one whenever the last has died.
+//! The harness's handle on a worker. It starts a new one whenever the last has died.
 
+use super::host::Host;
 use super::protocol::{
     Anatomy, Batch, Clue, Failed, Message, Order, Report, Request, Setup, add_counts,
 };
-use super::watch;
 use crate::clock::Clock;
-use crate::outcome::{Failure, Kind};
-use crate::process;
+use crate::outcome::Failure;
 use crate::settings::Settings;
-use anyhow::{Context, Result, anyhow, bail};
+use crate::validate::messages::{Answer, Question};
+use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
-use tempfile::TempDir;
 
 /// The error of a request that was given up because time ran out or the user said to stop.
 #[derive(Debug, thiserror::Error)]
 #[error("stopped")]
 pub struct Stopped;
 
-struct Process {
-    child: Child,
-    replies: BufReader<ChildStdout>,
-    scratch: TempDir,
-    has_batch: bool,
-}
-
 /// How a worker died, and what it last said that it was doing.
-struct Death {
-    failure: Failure,
+pub struct Death {
+    pub failure: Failure,
     settings: Settings,
-    activity: String,
+    pub activity: String,
 }
 
 pub struct Worker<'a> {
     setup: &'a Setup,
     clock: &'a Clock,
-    process: Option<Process>,
+    host: Option<Host>,
     batch: Batch,
     /// How long a request may go on once the clock has stopped.
     pub grace: Duration,
@@ -47,59 +35,12 @@ pub struct Worker<'a> {
     pub ignores_time_limit: bool,
 }
 
-impl Process {
-    fn start(setup: &Setup) -> Result<Process> {
-        let scratch = tempfile::Builder::new()
-            .prefix("esper-diff-")
-            .tempdir()
-            .context("cannot make a temporary folder")?;
-        let mut command = Command::new(std::env::current_exe()?);
-        // In a group of its own, Ctrl-C does not reach it and so cannot look like a crash.
-        command.arg("worker").arg(scratch.path()).process_group(0);
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(File::create(scratch.path().join("stderr"))?);
-        let mut child = command.spawn().context("cannot start a worker")?;
-        let replies = BufReader::new(child.stdout.take().expect("it is piped"));
-        let mut process = Process { child, replies, scratch, has_batch: false };
-        process.send(setup);
-        Ok(process)
-    }
-
-    /// A worker that has died is noticed by reading.
-    fn send(&mut self, message: &impl serde::Serialize) {
-        let line = serde_json::to_string(message).expect("messages are plain data") + "\n";
-        let _ = self.child.stdin.as_mut().expect("it is piped").write_all(line.as_bytes());
-    }
-
-    fn cause_of_death(&mut self) -> Result<Failure> {
-        let status = self.child.wait()?;
-        let stderr =
-            std::fs::read_to_string(self.scratch.path().join("stderr")).unwrap_or_default();
-        Ok(match status.code() {
-            Some(watch::HUNG) => Failure::of_compiler(Kind::Hang, "the compiler does not finish"),
-            _ => Failure::of_compiler(
-                Kind::Crash,
-                format!("the compiler died: {}\n{stderr}", process::describe(status)),
-            ),
-        })
-    }
-}
-
-impl Drop for Process {
-    /// Waiting closes the worker's input, on which it ends its children and exits.
-    fn drop(&mut self) {
-        let _ = self.child.wait();
-    }
-}
-
 impl<'a> Worker<'a> {
     pub fn new(setup: &'a Setup, clock: &'a Clock) -> Worker<'a> {
         Worker {
             setup,
             clock,
-            process: None,
+            host: None,
             batch: Batch::Written(Vec::new()),
             grace: Duration::ZERO,
             ignores_time_limit: false,
@@ -111,34 +52,29 @@ impl<'a> Worker<'a> {
             self.clock.overdue().is_some_and(|overdue| overdue >= self.grace)
                 && (self.clock.is_interrupted() || !self.ignores_time_limit)
         };
-        let mut process = match self.process.take() {
+        let mut host = match self.host.take() {
             _ if is_overdue() => bail!(Stopped),
-            Some(process) => process,
-            None => Process::start(self.setup)?,
+            Some(host) => host,
+            None => Host::start(self.setup)?,
         };
-        process.send(request);
-        let (mut settings, mut activity, mut line) =
-            (Settings::default(), String::new(), String::new());
+        host.send(request);
+        let (mut settings, mut activity) = (Settings::default(), String::new());
         loop {
-            while process.replies.buffer().is_empty()
-                && !process::is_readable_within(process.replies.get_ref(), process::TICK)?
-            {
+            while !host.has_spoken()? {
                 if is_overdue() {
                     bail!(Stopped);
                 }
             }
-            line.clear();
-            process.replies.read_line(&mut line)?;
-            if !line.ends_with('\n') {
-                return Ok(Err(Death { failure: process.cause_of_death()?, settings, activity }));
-            }
+            let Some(line) = host.read() else {
+                return Ok(Err(Death { failure: host.cause_of_death()?, settings, activity }));
+            };
             match serde_json::from_str(&line)? {
                 Message::Trying(trying) => settings = trying,
                 Message::Doing(doing) => activity = doing,
                 Message::Broken(message) => bail!(message),
                 Message::Done(answer) => {
-                    process.has_batch |= matches!(request, Request::Load(_));
-                    self.process = Some(process);
+                    host.has_batch |= matches!(request, Request::Load(_));
+                    self.host = Some(host);
                     return Ok(Ok(answer));
                 }
             }
@@ -152,7 +88,7 @@ impl<'a> Worker<'a> {
     }
 
     fn reload(&mut self) -> Result<()> {
-        if !self.process.as_ref().is_some_and(|process| process.has_batch) {
+        if !self.host.as_ref().is_some_and(|host| host.has_batch) {
             self.expect::<Report>(&Request::Load(self.batch.clone()))?;
         }
         Ok(())
@@ -209,6 +145,11 @@ impl<'a> Worker<'a> {
         // The first case stands for a batch that is fatal only as a whole.
         report.failures.extend(unexplained_death.map(|death| death.of(0)));
         Ok(report)
+    }
+
+    /// A question about the pass that is being validated.
+    pub fn ask(&mut self, question: Question) -> Result<Result<Answer, Death>> {
+        self.request(&Request::Ask(question))
     }
 
     /// Empty if the compiler does not survive it.

@@ -8,11 +8,7 @@ use crate::config::Config;
 use crate::faults::Planted;
 use crate::lanes::{Lane, table};
 use anyhow::{Context, Result, anyhow, bail};
-use std::sync::{Mutex, PoisonError};
 use tempfile::TempDir;
-
-/// Linux will not run a program while the child of another thread holds it open for writing.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// The compiler runs in the calling process; compiled code still runs in its own.
 pub struct InProcess {
@@ -40,7 +36,6 @@ impl InProcess {
     /// Compares `case` with the VM in one lane, under its first settings. The error says how it fails.
     pub fn check(&self, case: Case, name: &str) -> Result<()> {
         let lane = self.lanes.iter().find(|lane| lane.name == name).context("no such lane")?;
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         watch::set_scratch(self.scratch.path());
         let settings = case.settings.first().cloned().unwrap_or_default();
         let (case, mut report) = (Loaded::new(case, None), Report::default());

@@ -5,6 +5,7 @@
 
 mod client;
 mod explain;
+mod host;
 mod in_process;
 mod probe;
 pub mod protocol;
@@ -15,3 +16,4 @@ pub mod watch;
 pub use client::{Stopped, Worker};
 pub use in_process::InProcess;
 pub use server::serve;
+pub use trial::Loaded;

@@ -5,6 +5,7 @@ use crate::faults::Planted;
 use crate::lanes::Listing;
 use crate::outcome::Failure;
 use crate::settings::Settings;
+use crate::validate::{candidate::Candidate, messages::Question, specimen::Specimen};
 use esper_gen::Program;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -17,6 +18,15 @@ pub struct Setup {
     pub config: Config,
     pub lanes: Vec<String>,
     pub planted: Planted,
+    /// The pass that is being validated.
+    pub candidate: Option<Candidate>,
+}
+
+impl Setup {
+    /// Whether the harness is a library in someone else's program, whose workers are threads.
+    pub fn is_in_process(&self) -> bool {
+        matches!(self.candidate, Some(Candidate::Own(_)))
+    }
 }
 
 /// Which units a campaign generates.
@@ -45,6 +55,8 @@ pub enum Batch {
     Generated(Series, Range<u64>),
     /// The text of each case.
     Written(Vec<String>),
+    /// What the pass that is being validated makes of each.
+    Passed(Vec<Specimen>),
 }
 
 impl Batch {
@@ -52,6 +64,7 @@ impl Batch {
         match self {
             Batch::Generated(_, indices) => (indices.end - indices.start) as usize,
             Batch::Written(texts) => texts.len(),
+            Batch::Passed(specimens) => specimens.len(),
         }
     }
 }
@@ -104,6 +117,7 @@ pub enum Request {
     Run(Order, Option<usize>),
     /// Answered by an [`Anatomy`] of the first case.
     Dissect(String, Settings),
+    Ask(Question),
 }
 
 #[derive(Serialize, Deserialize)]

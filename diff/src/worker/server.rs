@@ -1,4 +1,4 @@
-//! The main loop of a worker process.
+//! The main loop of a worker.
 
 use super::protocol::{Batch, Choice, Message, Order, Patience, Report, Request, Setup};
 use super::trial::{Loaded, Runner, Trial};
@@ -8,14 +8,20 @@ use crate::lanes::{Lane, table};
 use crate::oracle::Operations;
 use crate::outcome::Kind;
 use crate::settings::Settings;
+use crate::validate::judge::Judge;
 use crate::{hash, process};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
+use std::io::{BufRead, BufReader};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-/// The stack of compiled programs: ample for any run within the VM's limits.
+/// The stack of a worker and of compiled programs: ample for any run within the VM's limits.
 const STACK_SIZE: u64 = 256 << 20;
 
 /// Units in a row that share the choices which a batch must have in common.
@@ -30,22 +36,41 @@ pub fn serve(scratch: PathBuf) -> Result<()> {
             Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum },
         )?;
     }
-    watch::start();
+    let line = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    watch::start(line, || process::exit(watch::HUNG, || {}));
     watch::set_scratch(&scratch);
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));
         process::exit(0, || drop(std::fs::remove_dir_all(scratch)));
     });
+    answer(serde_json::from_str(&lines.recv()?)?, lines.into_iter())
+}
 
-    let setup: Setup = serde_json::from_str(&lines.recv()?)?;
-    let lanes = table::lanes(&setup.config, Some(&setup.lanes))?;
-    let mut server = Server { setup, lanes, batch: Batch::Written(Vec::new()), cases: Vec::new() };
+/// The same in a thread of this process. If it hangs, its line is closed and it is left to itself.
+pub fn spawn_thread(setup: Setup, line: UnixStream, scratch: PathBuf) -> Result<()> {
+    let (requests, alarm) = (BufReader::new(line.try_clone()?), line.try_clone()?);
+    let serve = move || {
+        watch::start(line, move || drop(alarm.shutdown(Shutdown::Both)));
+        watch::set_scratch(&scratch);
+        let serve = AssertUnwindSafe(|| answer(setup, requests.lines().map_while(Result::ok)));
+        reply(catch_unwind(serve).unwrap_or_else(|_| Err(anyhow!("a worker panicked"))));
+    };
+    let thread = std::thread::Builder::new().name("esper-diff worker".into());
+    thread.stack_size(STACK_SIZE as usize).spawn(serve).context("cannot start a worker")?;
+    Ok(())
+}
+
+fn answer(setup: Setup, lines: impl Iterator<Item = String>) -> Result<()> {
+    let (lanes, judge) = (table::lanes(&setup.config, Some(&setup.lanes))?, Judge::new(&setup));
+    let (batch, cases) = (Batch::Written(Vec::new()), Vec::new());
+    let mut server = Server { setup, lanes, judge, batch, cases };
     for line in lines {
         match serde_json::from_str(&line)? {
             Request::SelfTest(lane) => reply(server.self_test(&lane)),
             Request::Load(batch) => reply(timed(|| server.load(batch))),
             Request::Run(order, only) => reply(timed(|| server.run(&order, only))),
+            Request::Ask(question) => reply(server.judge().answer(&question)),
             Request::Dissect(lane, settings) => {
                 reply(server.runner(&lane, Patience::Long).map(|runner| {
                     explain::dissect(
@@ -73,11 +98,16 @@ fn timed(work: impl FnOnce() -> Result<Report>) -> Result<Report> {
 struct Server {
     setup: Setup,
     lanes: Vec<Lane>,
+    judge: Option<Judge>,
     batch: Batch,
     cases: Vec<Loaded>,
 }
 
 impl Server {
+    fn judge(&mut self) -> &mut Judge {
+        self.judge.as_mut().expect("only a validation asks for it")
+    }
+
     fn runner(&self, name: &str, patience: Patience) -> Result<Runner<'_>> {
         let lane = self.lanes.iter().find(|lane| lane.name == name).context("no such lane")?;
         if let Err(missing) = &lane.engine {
@@ -98,6 +128,12 @@ impl Server {
             Batch::Written(texts) => {
                 for text in texts {
                     self.cases.push(load(Case::parse(text, "unit.esp")?));
+                }
+            }
+            Batch::Passed(specimens) => {
+                for specimen in specimens {
+                    let program = self.judge().output(specimen)?;
+                    self.cases.push(load(program.into()));
                 }
             }
         }
@@ -162,7 +198,7 @@ impl Server {
                     hash::stable(&[&seed, &(index / ERA).to_le_bytes()]),
                 )]
             }
-            (Choice::Usual, Batch::Written(_)) => {
+            (Choice::Usual, _) => {
                 let own = case.settings.iter().filter(|settings| lane.heeds(settings)).cloned();
                 lane.defaults(&case.program.unit).into_iter().chain(own).collect()
             }

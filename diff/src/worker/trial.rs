@@ -104,9 +104,8 @@ impl Runner<'_> {
         unit
     }
 
-    /// Some hundred times what compiling that many instructions takes.
     fn budget(&self, instructions: usize) -> Duration {
-        self.patience.duration() + Duration::from_micros(200) * instructions as u32
+        self.patience.duration() + watch::time_to_compile(instructions)
     }
 
     /// The unit as the passes leave it.

@@ -1,9 +1,7 @@
 //! `-O2` on generated units and on huge functions, and the checked VM, all per instruction.
 
-#[path = "../tests/all/shapes.rs"]
-mod shapes;
-
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+use esper_gen::shapes;
 use esper_gen::{Config, Program};
 use esper_ir::Unit;
 use esper_vm::{Limits, Vm};

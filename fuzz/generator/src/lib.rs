@@ -26,6 +26,7 @@ mod operands;
 mod patterns;
 mod program;
 mod samples;
+pub mod shapes;
 mod stops;
 mod sweeps;
 mod switches;

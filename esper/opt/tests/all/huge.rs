@@ -1,4 +1,4 @@
-use crate::shapes::{SHAPES, unit};
+use esper_gen::shapes::{SHAPES, unit};
 use esper_ir::{Op, Unit, verify};
 use esper_vm::{Limits, Vm};
 

@@ -2,4 +2,3 @@ mod corpus;
 mod exhaustive;
 mod generated;
 mod huge;
-mod shapes;
