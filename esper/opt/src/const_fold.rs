@@ -4,8 +4,8 @@
 //! A block is visited once, after its dominators. Only a constant can change after that, and only
 //! to varying, so just the readers of constants are remembered.
 
+use crate::analysis::parts::Part;
 use crate::editor::{Editor, chosen_edge, selector};
-use crate::parts::Part;
 use esper_ir::entity::EntityRef;
 use esper_ir::{Block, Decls, Edge, Function, Linkage, Op, Symbol, Terminator, Type, Value, eval};
 

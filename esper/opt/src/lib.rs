@@ -7,15 +7,17 @@
 //! Another crate makes a pass of its own with [`Pass::per_function`] or [`Pass::whole_unit`].
 
 mod aliases;
+mod analysis;
 mod cf_opt;
 mod const_fold;
 mod copy_prop;
 mod dce;
 mod editor;
 pub mod exhaustive;
-mod frontiers;
+mod gvn;
+mod inline;
+mod licm;
 mod mem2reg;
-mod parts;
 mod peephole;
 mod strength;
 mod trace;
@@ -49,11 +51,14 @@ macro_rules! passes {
 }
 
 passes! {
+    inline whole_unit "puts the bodies of small functions in the place of their calls",
     mem2reg per_function "turns slots that are only loaded and stored into values",
     const_fold per_function "computes constants, through branches and block parameters",
     peephole per_function "simplifies small expressions",
     strength per_function "makes multiplication, division and remainder by constants cheaper",
     copy_prop per_function "removes copies, and block parameters that have one value",
+    gvn per_function "reuses what was computed, loaded, stored or tested before",
+    licm per_function "moves what does not change out of loops",
     cf_opt per_function "simplifies branches, and skips and merges blocks",
     dce per_function "removes instructions and block parameters that nothing needs",
 }

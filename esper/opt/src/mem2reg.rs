@@ -4,9 +4,9 @@
 //! Each scalar is a variable. Loads are first served within their block; the rest look up the
 //! nearest dominating store or join, and a join becomes a block parameter only if a load needs it.
 
+use crate::analysis::frontiers::Frontiers;
+use crate::analysis::parts::Part;
 use crate::editor::{Editor, constant, source};
-use crate::frontiers::Frontiers;
-use crate::parts::Part;
 use esper_ir::entity::{EntityRef, SecondaryMap};
 use esper_ir::{Block, Cfg, Dominators, Function, Op, Type, Value};
 use rustc_hash::FxHashMap;
