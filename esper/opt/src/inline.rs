@@ -99,7 +99,8 @@ struct Caller<'a> {
     function: &'a mut Function,
     /// The bytes of slots that it may still gain.
     room: u64,
-    /// The slots of callees. They now outlive the call, which no defined run can tell.
+    /// Its slots and its callees', for the first block. Those outlive their call now, which no
+    /// defined run can tell.
     slots: Vec<Value>,
     /// The blocks so far, with each callee's in the place of its call.
     order: Vec<Block>,
@@ -119,6 +120,8 @@ impl<'a> Caller<'a> {
                 {
                     let returns = self.copy_body(callee, call, current, None);
                     current = self.receive_results(inst, &returns);
+                } else if let Op::Slot(_) = self.function[inst] {
+                    self.slots.push(inst);
                 } else {
                     self.function[current].insts.push(inst);
                 }

@@ -19,7 +19,7 @@ fn bump(name: &str, slot: &str) -> String {
     )
 }
 
-pub const SHAPES: [Shape; 6] = [
+pub const SHAPES: [Shape; 8] = [
     ("chain", |n| {
         let link = |i| {
             format!(
@@ -60,6 +60,22 @@ pub const SHAPES: [Shape; 6] = [
             cases.join(", "),
             each(0..n, case)
         )
+    }),
+    ("checked_loads", |n| {
+        let check = |i| {
+            format!(
+                "%k{i} = ldi i64 {i}\n%v{i} = load i64 %heap\n%c{i} = le.u i64 %v{i}, %k{i}\n\
+                 jmp.if %c{i} b{i} end\nb{i}:\n"
+            )
+        };
+        let start = "%eight = add i64 %seven, %one\n%heap = halloc %eight\nstore i64 %heap, %x\n";
+        format!("{start}{}end:\n", each(0..n, check))
+    }),
+    ("invariants_in_a_nest", |n| {
+        let open = |i| format!("h{i}:\n%v{} = mul i64 %v{i}, %x\n", i + 1);
+        let close = |i| format!("jmp.if %x h{i} e{i}\ne{i}:\n");
+        let (opened, closed) = (each(0..n, open), each((0..n).rev(), close));
+        format!("%v0 = not i64 %x\n{opened}{closed}store i64 %sum, %v{n}\n")
     }),
     ("empty_blocks", |n| each(0..n, |i| format!("jmp.if %x a{i} b{i}\na{i}:\njmp b{i}\nb{i}:\n"))),
     ("shifting_parameters", |n| {

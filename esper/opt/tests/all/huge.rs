@@ -19,3 +19,22 @@ fn huge_functions_need_little_stack_and_lose_their_slots() {
     };
     std::thread::Builder::new().stack_size(256 << 10).spawn(check).unwrap().join().unwrap();
 }
+
+/// Inlined without a limit, the last function would have 2^5000 instructions.
+#[test]
+fn a_long_chain_of_calls_needs_little_stack_and_grows_in_proportion() {
+    let link = |i: usize| {
+        let calls = format!("%y = call $f{i}, %x\n%z = call $f{i}, %y");
+        format!("func $f{}(%x: i8) -> i8 {{\nb:\n{calls}\nret %z\n}}\n", i + 1)
+    };
+    let first = "func $f0(%x: i8) -> i8 {\nb:\n%y = mul i8 %x, %x\nret %y\n}";
+    let text = (0..5000).rev().map(link).collect::<String>() + first;
+    let mut unit = esper_ir::parse(&text, "chain.esp").unwrap();
+    let before = unit.instruction_count();
+    std::thread::scope(|scope| {
+        let small = std::thread::Builder::new().stack_size(256 << 10);
+        small.spawn_scoped(scope, || esper_opt::optimize(&mut unit)).unwrap();
+    });
+    verify(&unit).unwrap();
+    assert!((before + 1..10 * before).contains(&unit.instruction_count()));
+}

@@ -77,6 +77,14 @@ static void passes(void) {
   config.opt_mem2reg = true;
   CHECK(esper_optimize(unit, &config) && strstr(printed(unit), "ldi i32 36"));
   esper_unit_free(unit);
+
+  unit = parsed(SLOTS);
+  CHECK(esper_run_pass(unit, "gvn") && !strstr(printed(unit), "load i32"));
+  for (uint32_t index = 0; esper_pass_name(index); index++) {
+    CHECK(esper_run_pass(unit, esper_pass_name(index)));
+  }
+  CHECK(!strstr(printed(unit), "slot i32") && esper_exec(unit, "main") == 36);
+  esper_unit_free(unit);
 }
 
 static void archives(void) {
