@@ -87,6 +87,10 @@ enum {
   ESP_D_ARCHIVE_CORRUPT = 700,
   ESP_D_ARCHIVE_VERSION = 701,
   ESP_D_ARCHIVE_IO = 702,
+  ESP_D_IMPORT_INVALID = 800,
+  ESP_D_IMPORT_UNSUPPORTED = 801,
+  ESP_D_IMPORT_UNRESOLVED = 802,
+  ESP_D_IMPORT_LIMIT = 803,
 };
 
 enum {
@@ -513,7 +517,13 @@ const char *esper_target_llvm_layout(EsperTarget target);
 // "elf", "coff", "macho" or "wasm".
 const char *esper_format_name(EsperFormat format);
 
-// Runs the passes that `config` turns on, in the order of `-O2`, so `mem2reg` first.
+// The name of the pass at this index of `-O2`, or NULL past the last. The string is static.
+const char *esper_pass_name(uint32_t index);
+
+// Runs any one pass, such as "gvn", "licm" or "inline".
+bool esper_run_pass(struct EsperUnit *unit, const char *name);
+
+// Runs every pass at level 2, or else those that `config` turns on, in the order of `-O2`.
 bool esper_optimize(struct EsperUnit *unit, const struct EsperConfig *config);
 
 // Promotes stack slots to SSA values. The other passes work on what it leaves.
