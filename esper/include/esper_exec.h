@@ -48,6 +48,9 @@ typedef struct EsperExecConfig {
   // What `esper_exec_with` gives to an entry that takes (i32, ptr).
   const char *const *argv;
   uint32_t argc;
+  // Use the fast VM. It does not look for anything undefined: such a run, or a bad address in
+  // `esper_exec_read` and its kin, can corrupt this process as native code would.
+  bool unchecked;
 } EsperExecConfig;
 
 // One of the `ESP_ENDING_*` values below.
@@ -79,7 +82,7 @@ typedef struct EsperOutcome {
 extern "C" {
 #endif // __cplusplus
 
-// No bindings, no step limit, and the default limits on depth and memory.
+// The checked VM, no bindings, no step limit, and the default limits on depth and memory.
 struct EsperExecConfig esper_exec_config_default(void);
 
 // `esper_exec_with` the default configuration.
@@ -100,8 +103,9 @@ struct EsperOutcome esper_exec_call(const EsperUnit *unit,
                                     union EsperValue *results,
                                     uint32_t result_room);
 
-// In a binding: copies from the program's memory. Each access is checked like the program's own;
-// a bad one returns false, and ends the run with its `exec.*` code when the binding returns.
+// In a binding: copies from the program's memory. The checked VM checks each access like the
+// program's own: a bad one returns false, and ends the run with its `exec.*` code when the binding
+// returns.
 bool esper_exec_read(uint64_t address, void *to, size_t size);
 
 // In a binding: copies into the program's memory.

@@ -57,6 +57,7 @@ mod scalar;
 pub use esper_archive as archive;
 #[cfg(any(feature = "c", feature = "llvm", feature = "wasm"))]
 pub use esper_emit as emit;
+pub use esper_fast_vm as fast_vm;
 #[cfg(feature = "import")]
 pub use esper_import as import;
 pub use esper_ir as ir;

@@ -1,6 +1,7 @@
 //! Running a unit in the VM, by name and with typed values.
 
 use crate::Scalar;
+use esper_fast_vm::FastVm;
 use esper_ir::{Code, Diagnostic, Diagnostics, Signature, Symbol, Type, Unit, abi};
 use esper_vm::{Ending, Host, Interrupt, Limits, Vm};
 use std::{cell::RefCell, io::Write, rc::Rc};
@@ -32,7 +33,7 @@ impl Exit {
     }
 }
 
-/// Runs a unit's functions in the checked VM. Globals and the heap last from call to call.
+/// Runs a unit's functions in a VM. Globals and the heap last from call to call.
 ///
 /// ```
 /// use esper::{Exit, Interrupt, Limits, Runner, Scalar};
@@ -56,14 +57,48 @@ impl Exit {
 /// ```
 pub struct Runner<'a> {
     unit: &'a Unit,
-    vm: Vm<'a>,
+    vm: Machine<'a>,
     output: Vec<u8>,
 }
 
+enum Machine<'a> {
+    Checked(Box<Vm<'a>>),
+    Fast(Box<FastVm<'a>>),
+}
+
+/// Evaluates `$call` with `$vm` as whichever machine this is.
+macro_rules! on_either {
+    ($machine:expr, $vm:ident => $call:expr) => {
+        match &mut $machine {
+            Machine::Checked($vm) => $call,
+            Machine::Fast($vm) => $call,
+        }
+    };
+}
+
 impl<'a> Runner<'a> {
+    /// With the checked VM, which stops at anything undefined.
     pub fn new(unit: &'a Unit, limits: Limits) -> Result<Runner<'a>, Diagnostics> {
         esper_ir::verify(unit)?;
-        Ok(Runner { unit, vm: Vm::new(unit, limits), output: Vec::new() })
+        Ok(Runner {
+            unit,
+            vm: Machine::Checked(Box::new(Vm::new(unit, limits))),
+            output: Vec::new(),
+        })
+    }
+
+    /// With the fast VM. It keeps to the limits, but does not look for anything undefined.
+    ///
+    /// # Safety
+    ///
+    /// The program's pointers are addresses in this process, so an undefined run can do what
+    /// undefined native code can. No run may be undefined, and every `ptr` that the program is given
+    /// and every access through a [`Host`] must be one that the checked VM would allow.
+    pub unsafe fn unchecked(unit: &'a Unit, limits: Limits) -> Result<Runner<'a>, Diagnostics> {
+        esper_ir::verify(unit)?;
+        // SAFETY: the unit verifies, and the caller promises the rest.
+        let vm = unsafe { FastVm::new(unit, limits) }.map_err(|error| unit.report(error))?;
+        Ok(Runner { unit, vm: Machine::Fast(Box::new(vm)), output: Vec::new() })
     }
 
     /// Makes `body` the extern function `name`, if the unit has one. It gets the arguments, and
@@ -79,7 +114,7 @@ impl<'a> Runner<'a> {
         };
         let (name, types) = (decls[symbol].name(), &decls.signature(symbol).results);
         let (mut args, mut results) = (Vec::new(), Vec::new());
-        self.vm.bind(name, move |host, arg_bits, result_bits| {
+        let binding = move |host: &mut Host, arg_bits: &[u64], result_bits: &mut [u64]| {
             args.clear();
             args.extend(typed(host.arg_types(), arg_bits.iter().copied()));
             results.clear();
@@ -88,7 +123,8 @@ impl<'a> Runner<'a> {
             check_types(&results, types, || format!("the binding of '${name}' returns"))?;
             result_bits.iter_mut().zip(&results).for_each(|(bits, result)| *bits = result.bits());
             Ok(())
-        });
+        };
+        on_either!(self.vm, vm => vm.bind(name, binding));
     }
 
     /// Sends what `$esp_print_i64` and `$esp_write` print to `out` at once, instead of keeping it
@@ -118,7 +154,7 @@ impl<'a> Runner<'a> {
 
     /// The program's memory between runs, to prepare `ptr` arguments or follow `ptr` results.
     pub fn host(&mut self) -> Host<'_> {
-        self.vm.host()
+        on_either!(self.vm, vm => vm.host())
     }
 
     /// The signature of the function `entry`, or `exec.no_entry`.
@@ -126,14 +162,15 @@ impl<'a> Runner<'a> {
         Ok(self.unit.decls.signature(find_entry(self.unit, entry)?))
     }
 
-    /// Calls `entry`. Anything undefined, a limit or a stop is an error with an `exec.*` code.
+    /// Calls `entry`. A limit, a stop, and in the checked VM anything undefined, is an error with
+    /// an `exec.*` code.
     pub fn call(&mut self, entry: &str, args: &[Scalar]) -> Result<Exit, Diagnostics> {
         let (unit, symbol) = (self.unit, find_entry(self.unit, entry)?);
         let signature = unit.decls.signature(symbol);
         check_types(args, &signature.params, || format!("'${entry}' takes"))
             .map_err(|error| unit.report(error))?;
         let bits: Vec<u64> = args.iter().map(|arg| arg.bits()).collect();
-        let mut outcome = self.vm.run(symbol, &bits);
+        let mut outcome = on_either!(self.vm, vm => vm.run(symbol, &bits));
         self.output.append(&mut outcome.output);
         match outcome.ending {
             Ending::Returned(results) => {

@@ -7,8 +7,18 @@ use esper::opt::{self, Trace};
 use esper_diff::{Case, InProcess};
 
 /// The lanes that need no other compiler.
-const OWN_LANES: &[&str] =
-    &["text", "archive", "c-builder", "merge", "x64", "x64-opt", "arm64", "arm64-opt"];
+const OWN_LANES: &[&str] = &[
+    "text",
+    "archive",
+    "c-builder",
+    "merge",
+    "fast-vm",
+    "fast-vm-opt",
+    "x64",
+    "x64-opt",
+    "arm64",
+    "arm64-opt",
+];
 
 /// The generator spends this many bytes on a statement.
 const GENE: usize = 4;

@@ -3,6 +3,7 @@
 //! A [`Lane`] is a row of [`table`]: which passes run first, and the [`Engine`] that runs the result.
 
 mod diagnostics;
+mod fast_vm;
 mod interpreted;
 pub mod table;
 pub mod tools;

@@ -57,6 +57,9 @@ pub struct EsperExecConfig<'a> {
     /// What `esper_exec_with` gives to an entry that takes (i32, ptr).
     pub argv: *const CText<'a>,
     pub argc: u32,
+    /// Use the fast VM. It does not look for anything undefined: such a run, or a bad address in
+    /// `esper_exec_read` and its kin, can corrupt this process as native code would.
+    pub unchecked: bool,
 }
 
 /// One of the `ESP_ENDING_*` values below.
@@ -107,7 +110,12 @@ fn runner<'a>(unit: &'a Unit, entry: &str, config: &EsperExecConfig) -> Checked<
         depth: if config.depth_limit == 0 { defaults.depth } else { config.depth_limit },
         memory: if config.memory_limit == 0 { defaults.memory } else { config.memory_limit },
     };
-    let mut runner = Runner::new(unit, limits)?;
+    let mut runner = if config.unchecked {
+        // SAFETY: the caller who sets this promises a defined run.
+        unsafe { Runner::unchecked(unit, limits) }
+    } else {
+        Runner::new(unit, limits)
+    }?;
     runner.print_to(OpenStream::stdout());
     // SAFETY: a configuration has as many bindings as its count says.
     let bindings = unsafe { items(config.bindings, config.binding_count as usize, "bindings") }?;
@@ -127,7 +135,7 @@ fn runner<'a>(unit: &'a Unit, entry: &str, config: &EsperExecConfig) -> Checked<
     Ok(runner)
 }
 
-/// No bindings, no step limit, and the default limits on depth and memory.
+/// The checked VM, no bindings, no step limit, and the default limits on depth and memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn esper_exec_config_default() -> EsperExecConfig<'static> {
     let Limits { steps, depth, memory } = Limits::default();

@@ -37,8 +37,9 @@ fn serving<T>(work: impl FnOnce(&mut Host) -> Result<T, Interrupt>) -> Option<T>
     done.map_err(|interrupt| call.interrupt.get_or_insert(interrupt)).ok()
 }
 
-/// In a binding: copies from the program's memory. Each access is checked like the program's own;
-/// a bad one returns false, and ends the run with its `exec.*` code when the binding returns.
+/// In a binding: copies from the program's memory. The checked VM checks each access like the
+/// program's own: a bad one returns false, and ends the run with its `exec.*` code when the binding
+/// returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn esper_exec_read(address: u64, to: *mut c_void, size: usize) -> bool {
     serving(|host| {

@@ -53,6 +53,8 @@ fn run_takes_an_entry_and_arguments() {
     shop.expect_parts("esper run list.esp --arg 1", &["exec.bad_arguments", "[2]"]);
     shop.expect_parts("esper run list.esp --entry absent", &["exec.no_entry", "[1]"]);
     shop.expect_parts("esper run list.esp --step-limit 50", &["exec.step_limit", "[1]"]);
+    shop.expect("esper run --unchecked echo.esp --arg -x --arg 'y z'", "-xy z[3]");
+    shop.expect_parts("esper run --unchecked list.esp --step-limit 50", &["exec.step_limit"]);
 }
 
 #[test]

@@ -123,6 +123,9 @@ pub struct Run {
     /// Stop after this many instructions; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub step_limit: u64,
+    /// Use the fast VM, in which an undefined program may crash as a compiled one would
+    #[arg(long)]
+    pub unchecked: bool,
 }
 
 #[derive(Args)]

@@ -31,7 +31,13 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
     let unit = input::prepare(&args.files, Some(Target::HOST), &args.passes, sources)?;
     let entry = args.entry.strip_prefix('$').unwrap_or(&args.entry);
     let mut stdout = Unbuffered { failure: None };
-    let mut runner = Runner::new(&unit, Limits { steps: args.step_limit, ..Limits::default() })?;
+    let limits = Limits { steps: args.step_limit, ..Limits::default() };
+    let mut runner = if args.unchecked {
+        // SAFETY: the user vouches for the program, as when running it compiled.
+        unsafe { Runner::unchecked(&unit, limits) }
+    } else {
+        Runner::new(&unit, limits)
+    }?;
     runner.print_to(&mut stdout);
     let process = Process::attach(&mut runner, io::stdin(), io::stderr());
 

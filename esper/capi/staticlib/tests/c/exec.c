@@ -53,12 +53,14 @@ static void host(EsperValue *args, uint32_t argc, EsperValue *rets, uint32_t ret
 }
 
 static EsperValue results[2];
+static bool unchecked;
 
 static EsperOutcome ask(EsperUnit *unit, int32_t how) {
   EsperBinding bindings[] = {{.name = "host", .fn = host, .ctx = unit}, {.name = "unused", .fn = host}};
   EsperExecConfig config = esper_exec_config_default();
   config.bindings = bindings;
   config.binding_count = COUNT(bindings);
+  config.unchecked = unchecked;
   EsperValue argument = {.as_i32 = how};
   return esper_exec_call(unit, "ask", &config, &argument, 1, results, 1);
 }
@@ -67,8 +69,10 @@ static void bindings(EsperUnit *unit) {
   CHECK(ask(unit, READ).ending == ESP_ENDING_RETURNED && results[0].as_i32 == 1000 + 'h');
   CHECK(ask(unit, REPLACE).result_count == 1 && results[0].as_i32 == 'A');
   CHECK(ask(unit, NESTED).result_count == 1 && results[0].as_i32 == 132 + 'h');
-  CHECK(ask(unit, OVERRUN).error == ESP_D_EXEC_OUT_OF_BOUNDS);
-  HEARD(ESP_D_EXEC_OUT_OF_BOUNDS);
+  if (!unchecked) {
+    CHECK(ask(unit, OVERRUN).error == ESP_D_EXEC_OUT_OF_BOUNDS);
+    HEARD(ESP_D_EXEC_OUT_OF_BOUNDS);
+  }
   CHECK(ask(unit, STOP).ending == ESP_ENDING_FAILED && SAME(heard.items[0].message, "enough"));
   HEARD(ESP_D_EXEC_STOPPED);
   CHECK(ask(unit, TRAP).ending == ESP_ENDING_TRAPPED);
@@ -96,6 +100,7 @@ static void calls(EsperUnit *unit) {
   config.depth_limit = 100;
   config.argv = argv;
   config.argc = 2;
+  config.unchecked = unchecked;
   CHECK(esper_exec_with(unit, "count", &config) == 2);
   CHECK(esper_exec_with(unit, "spin", &config) == -1);
   HEARD(ESP_D_EXEC_STEP_LIMIT);
@@ -105,7 +110,10 @@ static void calls(EsperUnit *unit) {
 
 void test_exec(void) {
   EsperUnit *unit = parsed(PROGRAM);
-  bindings(unit);
-  calls(unit);
+  for (int round = 0; round < 2; round++) {
+    unchecked = round == 1;
+    bindings(unit);
+    calls(unit);
+  }
   esper_unit_free(unit);
 }
