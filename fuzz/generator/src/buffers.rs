@@ -385,7 +385,7 @@ impl Generator<'_> {
             // An initialiser that points outside its object.
             6 => {
                 let target = self.global_buffer(true);
-                let away = self.dice.pick(&[-1, -8, -4096, 1 << 20]);
+                let away = self.dice.pick(&[-1, -8, -4096, 1 << 20, 1 << 33]);
                 let init = Init::Address(target.symbol, target.offset as i64 + away);
                 let global = Global { ty: Type::Ptr.into(), is_const: self.dice.chance(50), init };
                 let holder = self.declare_global("pointer", global);

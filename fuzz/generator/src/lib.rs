@@ -5,6 +5,7 @@
 //! `unreachable` sits behind conditions that cannot hold. What the generator knows of run-time
 //! values (`samples`) only guides its choice of constants and conditions.
 
+mod addresses;
 mod aliases;
 mod body;
 mod branches;

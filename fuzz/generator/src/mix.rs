@@ -52,6 +52,8 @@ weights! {
         long_bulk            20   3 false,
         new_buffer           55   5 false,
         pointer_play         40   8 false,
+        address_arithmetic   25   5 false,
+        unspecified           2   4 false,
         object_access        60  26 false,
         new_object           55   6 false,
         alias                45   8 false,

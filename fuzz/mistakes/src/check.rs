@@ -1,11 +1,11 @@
 //! Sends a specimen through each entry point that can meet its errors.
 
-use crate::{Mistake, Specimen, table::Form};
+use crate::{Mistake, Specimen, embedder, table::Form};
 use esper::ir::{
     Builder, Code, Diagnostic, Diagnostics, Function, Symbol, Target, Unit, entity::SecondaryMap,
     parse_bytes, verify,
 };
-use esper::vm::{Ending, Limits, Vm};
+use esper::vm::{Limits, Vm};
 use esper::{Backend, Options, Runner};
 use std::sync::{Arc, Mutex};
 use std::{error, fmt};
@@ -60,6 +60,9 @@ impl Specimen {
     pub fn check(&self) -> Result<(), Failure> {
         match self.mistakes.first().map(|mistake| mistake.form) {
             Some(Form::Run(..)) => self.check_run(),
+            Some(Form::Misuse(call)) => {
+                self.expect("the API", &self.mistakes, call(&mut self.parsed()?).err())
+            }
             Some(Form::Layout) => {
                 self.check_back_ends(&self.mistakes, &mut self.parsed()?, |target| {
                     if target == Target::Wasm32 { Target::X86_64Linux } else { Target::Wasm32 }
@@ -173,13 +176,9 @@ impl Specimen {
         self.expect("the builder", &[], rebuild(&mut built).err())?;
         for (origin, unit, pointer_size) in [("parsed", &parsed, 8), ("built", &built, 4)] {
             let entry = unit.decls.find(&self.run.0).expect("the text defines the entry");
-            let failure = match Vm::with_pointer_size(unit, LIMITS, pointer_size)
-                .run(entry, &self.run.1)
-                .ending
-            {
-                Ending::Failed(diagnostic) => Some(diagnostic.into()),
-                _ => None,
-            };
+            let mut vm = Vm::with_pointer_size(unit, LIMITS, pointer_size);
+            embedder::bind(&mut vm);
+            let failure = embedder::failure(vm.run(entry, &self.run.1).ending).err();
             let (name, args) = &self.run;
             let entry_point = format!(
                 "the VM, on ${name}{args:?} of the {origin} unit with {pointer_size}-byte pointers,"

@@ -6,6 +6,7 @@
 
 mod check;
 mod edits;
+mod embedder;
 mod specimen;
 mod table;
 

@@ -41,7 +41,7 @@ pub fn plant(program: &Program, entropy: u64) -> Specimen {
         Form::Line(..) | Form::Declaration(..) | Form::Edit(_) => planter.invalid_text().into(),
         Form::Preamble(line) => [line, b"\n", program.unit.to_string().as_bytes()].concat(),
         Form::Run(declarations, body) => planter.undefined_text(program, declarations, body).into(),
-        Form::Layout => program.unit.to_string().into(),
+        Form::Misuse(_) | Form::Layout => program.unit.to_string().into(),
     };
     planter.specimen
 }

@@ -4,6 +4,7 @@
 //! differs between the mistakes of one unit.
 
 use crate::edits::{self, Site};
+use crate::embedder::{self, HOST};
 use esper::ir::{
     Code, Diagnostics, Global, Init, Linkage, Loc, Signature, Type, TypeDef, Unit, verify,
 };
@@ -29,6 +30,8 @@ pub(crate) enum Form {
     Edit(fn(&mut Site)),
     /// Other declarations, and the body of a function that some run will call.
     Run(&'static str, &'static str),
+    /// Something that an embedder does wrong with a valid unit.
+    Misuse(ApiCall),
     /// A unit laid out for pointers of another size than the target's.
     Layout,
 }
@@ -145,6 +148,20 @@ mistakes! {
         Run(THROWER, "invoke $planted.thrower to after unwind pad\npad(%e: ptr, %c: i32, %d: i64):\ncatch %e\ncatch %e\nafter:");
     "exception caught and resumed" ExecBadException
         Run(THROWER, "invoke $planted.thrower to after unwind pad\npad(%e: ptr, %c: i32, %d: i64):\ncatch %e\nresume %e\nafter:");
+
+    "load through a number" ExecOutOfBounds Run("", "%n = ldi i64 4096\n%p = itop ptr %n\n%v = load {T} %p");
+
+    "host reads uninitialised bytes" ExecUninitialised
+        Run(HOST, "%list = slot ptr\n%p = slot i32\nstore ptr %list, %p\ncall $planted.clone, %list");
+    "load past the host's allocation" ExecOutOfBounds
+        Run(HOST, "%list = slot ptr\n%p = slot [16 x {T}]\ncall $planted.fill, %p\nstore ptr %list, %p\n%q = call $planted.clone, %list\n%v = load i64 %q");
+    "host writes past a slot" ExecOutOfBounds Run(HOST, "%p = slot {T}\ncall $planted.fill, %p");
+    "host stops the run" ExecStopped Run(HOST, "call $planted.stop");
+    "entry that does not exist" ExecNoEntry Misuse(embedder::missing_entry);
+    "global as the entry" ExecNoEntry Misuse(embedder::global_as_entry);
+    "one argument too many" ExecBadArguments Misuse(embedder::extra_argument);
+    "globals past the memory limit" ExecMemoryLimit Misuse(embedder::huge_global);
+    "load past a command-line argument" ExecOutOfBounds Misuse(embedder::read_past_argument);
 
     "wrong layout" CodegenLayout Layout;
 }
