@@ -33,6 +33,17 @@ fn each_target_passes_its_seeds_and_their_mutants() {
 }
 
 #[test]
+fn inputs_that_once_failed_pass() {
+    for folder in std::fs::read_dir("regressions").unwrap().map(Result::unwrap) {
+        let check = (find(folder.file_name().to_str().unwrap()).unwrap().prepare)(&[]).unwrap();
+        for file in folder.path().read_dir().unwrap().map(|file| file.unwrap().path()) {
+            let checked = check(&std::fs::read(&file).unwrap());
+            checked.unwrap_or_else(|error| panic!("{}: {error:#}", file.display()));
+        }
+    }
+}
+
+#[test]
 fn a_planted_bug_is_found() {
     for (name, fault) in [
         ("differential", "narrow-shift"),

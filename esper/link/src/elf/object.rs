@@ -214,6 +214,10 @@ impl<'a> Object<'_, 'a> {
         if !references.is_empty() {
             return Err(corrupt("a section has two tables of relocations"));
         }
+        if entries.is_empty() {
+            // An empty range at the end would dangle once `frames::split` gives room back.
+            return Ok(());
+        }
         let is_frames = class == Class::UnwindCommon;
         let function_fields = if is_frames { frames::function_fields(bytes) } else { Vec::new() };
         let start = self.resolver.program.references.len() as u32;
