@@ -53,6 +53,10 @@ lint:
     shellcheck .ci/run .clusterfuzzlite/build.sh scripts/*
     if command -v actionlint || [ -n "${CI:-}" ]; then actionlint; else echo "actionlint is missing, so the workflows are not checked"; fi
 
+# Gate this checkout against a git revision: just gate BASE[..CANDIDATE] [options of esper-diff gate]
+gate +args: build
+    scripts/gate "$@"
+
 # Find the commit that broke a file: just bisect FILE [GOOD] [options of esper-diff run]
 bisect +args:
     scripts/bisect "$@"

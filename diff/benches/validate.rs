@@ -19,12 +19,14 @@ fn validate(options: &str) -> (Value, f64) {
 fn main() {
     let units = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(50_000);
     for pass in esper::opt::PASSES {
-        let (summary, seconds) = validate(&format!("--pass {} --seed 1 --units {units}", pass.name));
+        let (summary, seconds) =
+            validate(&format!("--pass {} --seed 1 --units {units}", pass.name));
         let (rate, verdict) = (f64::from(units) / seconds, &summary["validation"]["verdict"]);
         println!("{:24}{rate:>6.0} units a CPU second, {verdict}", pass.name);
     }
     for fault in esper_diff::FAULTS.iter().filter(|fault| esper::opt::find(fault.host).is_ok()) {
-        let options = format!("--pass {} --plant {} --seed 1 --units {units}", fault.host, fault.name);
+        let options =
+            format!("--pass {} --plant {} --seed 1 --units {units}", fault.host, fault.name);
         let (summary, seconds) = validate(&options);
         let (tried, verdict) = (&summary["units"], &summary["validation"]["verdict"]);
         println!("{:24}{seconds:>6.1} CPU seconds, {tried} units, {verdict}", fault.name);

@@ -1,4 +1,4 @@
-//! `esper-diff.toml`: more lanes, and the findings that are already known.
+//! `esper-diff.toml`: more lanes, the findings that are already known, and the rules of the gate.
 
 use anyhow::{Context, Result, anyhow};
 use esper::ir::{Target, unknown_name};
@@ -16,6 +16,8 @@ pub struct Config {
     pub lanes: BTreeMap<String, LaneConfig>,
     #[serde(default)]
     pub known: Vec<Known>,
+    #[serde(default)]
+    pub gate: crate::gate::Policy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +88,7 @@ impl Config {
             for (name, lane) in &config.lanes {
                 lane.check().with_context(|| format!("in lane '{name}'"))?;
             }
+            config.gate.check()?;
             for file in config.known.iter_mut().filter_map(|known| known.file.as_mut()) {
                 *file = path.with_file_name("").join(&file);
             }

@@ -12,6 +12,7 @@ mod compiled;
 mod config;
 mod faults;
 mod findings;
+mod gate;
 mod gist;
 mod hash;
 mod lanes;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
@@ -16,6 +17,9 @@ use std::time::Duration;
 /// The most that one process may print before it is stopped.
 pub const OUTPUT_LIMIT: u64 = 128 << 20;
 
+/// The stack of a worker and of compiled programs: ample for any run within the VM's limits.
+pub const STACK_SIZE: u64 = 256 << 20;
+
 /// How often a wait looks up to check its limits.
 pub const TICK: Duration = Duration::from_millis(50);
 
@@ -27,6 +31,8 @@ pub struct Finished {
     pub status: Option<ExitStatus>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+    /// Its own, and that of the children which it waited for.
+    pub cpu_time: Duration,
 }
 
 impl Finished {
@@ -111,7 +117,7 @@ fn run_to_end(
 
     let mut running = RUNNING.lock().expect("no holder panics");
     let spawned = spawn(command.process_group(0));
-    let mut child = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let child = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
     let group = *running.insert(Pid::from_child(&child));
     drop(running);
 
@@ -130,12 +136,44 @@ fn run_to_end(
     // This also ends whatever the program started and left behind.
     let _ = kill_process_group(group, Signal::KILL);
     *RUNNING.lock().expect("no holder panics") = None;
-    let status = child.wait()?;
+    let (status, cpu_time) = reap(group)?;
     Ok(Finished {
+        cpu_time,
         status: has_ended.then_some(status),
         stdout: contents(&stdout)?,
         stderr: contents(&stderr)?,
     })
+}
+
+/// The standard library's `wait` does not tell a child's CPU time.
+fn reap(child: Pid) -> std::io::Result<(ExitStatus, Duration)> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, so zero is a valid one, and `wait4` only writes to its
+    // two arguments.
+    let (reaped, usage) = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        (libc::wait4(child.as_raw_pid(), &mut status, 0, &mut usage), usage)
+    };
+    if reaped < 0 {
+        return Err(std::io::Error::last_os_error());
+    }
+    Ok((ExitStatus::from_raw(status), time_used(&usage)))
+}
+
+fn time_used(usage: &libc::rusage) -> Duration {
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    duration(usage.ru_utime) + duration(usage.ru_stime)
+}
+
+/// Gives the programs that this process starts an ample stack, and no core dump when they trap.
+pub fn make_room_for_programs() -> Result<()> {
+    for (resource, limit) in [(Resource::Stack, STACK_SIZE), (Resource::Core, 0)] {
+        let maximum = getrlimit(resource).maximum;
+        let current = Some(limit.min(maximum.unwrap_or(limit)));
+        setrlimit(resource, Rlimit { current, maximum })?;
+    }
+    Ok(())
 }
 
 fn contents(file: &File) -> Result<Vec<u8>> {
@@ -176,9 +214,7 @@ pub fn cpu_time() -> Duration {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    let duration =
-        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    own_cpu_time() + duration(children.ru_utime) + duration(children.ru_stime)
+    own_cpu_time() + time_used(&children)
 }
 
 /// Lets another thread read the CPU time of the calling one, for as long as that lives.

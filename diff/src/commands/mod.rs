@@ -2,6 +2,7 @@
 
 pub mod files;
 mod fuzz;
+mod gate;
 mod lists;
 mod merge;
 mod reduce;
@@ -67,6 +68,11 @@ enum Command {
         after_help = "Examples:\n  esper-diff validate --pass peephole corpus\n  esper-diff validate --pass-cmd './my-pass --fast' --time 20s"
     )]
     Validate(validate::Args),
+    /// Compare two esper programs over a corpus and generated units, before a release
+    #[command(
+        after_help = "Examples:\n  esper-diff gate --base old/esper --candidate new/esper corpus --units 1000\n  esper-diff gate --base old/esper --candidate new/esper corpus --allow '\\bswitch\\b'"
+    )]
+    Gate(gate::Args),
     /// Print one generated unit, with its runs and their expected outcomes
     #[command(after_help = "Example:\n  esper-diff gen --seed 7 --size 2000 > unit.esp")]
     Gen {
@@ -145,6 +151,7 @@ fn dispatch(command: Command) -> Result<Verdict> {
         Command::Reduce(args) => reduce::reduce(&args),
         Command::Triage(args) => triage::triage(&args),
         Command::Validate(args) => validate::validate(args),
+        Command::Gate(args) => gate::gate(&args),
         Command::Gen { seed, index, shape } => print(&crate::oracle::with_expectations(
             &shape.series(seed).program(index),
             &Default::default(),

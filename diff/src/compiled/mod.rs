@@ -8,4 +8,4 @@ mod whole_program;
 
 pub use batch::{Batched, combine};
 pub use toolchain::{Compiler, Link, Toolchain};
-pub use whole_program::{WholeProgram, add_main};
+pub use whole_program::{WholeProgram, add_main, outcome_of_added_main};

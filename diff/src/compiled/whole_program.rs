@@ -110,6 +110,18 @@ fn outcome(
     Some(Outcome::new(output, ending.unwrap_or_else(|| Ending::Crashed(finished.describe()))))
 }
 
+/// What an added `$main` showed of its run at `position`, whose results have these types.
+pub fn outcome_of_added_main(
+    finished: Finished,
+    expected: &Ending,
+    types: &[Type],
+    position: usize,
+) -> Option<Outcome> {
+    outcome(finished, expected, |output, status| {
+        take_results(output, types).filter(|_| status == status_of(position))
+    })
+}
+
 impl WholeProgram {
     fn run_one(&self, subject: Subject) -> Result<Vec<Option<Outcome>>, Trouble> {
         let (toolchain, Program { mut unit, runs }) = (&self.0, subject.program);
@@ -154,9 +166,7 @@ impl WholeProgram {
                 toolchain.execute(&program, &vec![String::new(); position], subject.patience)?;
             let types = &unit.decls.signature(runs[index].entry).results;
             outcomes[index] =
-                outcome(finished, &subject.expected[index].ending, |output, status| {
-                    take_results(output, types).filter(|_| status == status_of(position))
-                });
+                outcome_of_added_main(finished, &subject.expected[index].ending, types, position);
             if outcomes[index].as_ref().is_some_and(|outcome| outcome.ending == Ending::Hung) {
                 break;
             }

@@ -12,12 +12,16 @@ use std::collections::BTreeMap;
 const CHART_WIDTH: f64 = 480.0;
 const CHART_HEIGHT: f64 = 100.0;
 
-fn render(name: &str, context: Value) -> Result<String> {
+pub(super) fn render(name: &str, context: Value) -> Result<String> {
     let mut environment = Environment::new();
     // A name that ends in `.html` turns escaping on.
     environment.add_template("index.html", include_str!("index.html"))?;
     environment.add_template("finding.md", include_str!("finding.md"))?;
     environment.add_template("summary.md", include_str!("summary.md"))?;
+    environment.add_template("style.css", include_str!("style.css"))?;
+    environment.add_template("gate.html", include_str!("gate.html"))?;
+    environment.add_template("gate.md", include_str!("gate.md"))?;
+    environment.add_template("gate.txt", include_str!("gate.txt"))?;
     environment.add_filter("count", |number: f64| HumanCount(number as u64).to_string());
     environment.add_filter("fenced", fenced);
     environment.add_filter("code", inline_code);

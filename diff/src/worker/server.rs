@@ -11,7 +11,6 @@ use crate::settings::Settings;
 use crate::validate::judge::Judge;
 use crate::{hash, process};
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use std::io::{BufRead, BufReader};
 use std::net::Shutdown;
@@ -21,21 +20,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-/// The stack of a worker and of compiled programs: ample for any run within the VM's limits.
-const STACK_SIZE: u64 = 256 << 20;
-
 /// Units in a row that share the choices which a batch must have in common.
 const ERA: u64 = 1024;
 
 /// Answers requests until the harness closes standard input, or dies.
 pub fn serve(scratch: PathBuf) -> Result<()> {
-    for (resource, limit) in [(Resource::Stack, STACK_SIZE), (Resource::Core, 0)] {
-        let maximum = getrlimit(resource).maximum;
-        setrlimit(
-            resource,
-            Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum },
-        )?;
-    }
+    process::make_room_for_programs()?;
     let line = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     watch::start(line, || process::exit(watch::HUNG, || {}));
     watch::set_scratch(&scratch);
@@ -57,7 +47,10 @@ pub fn spawn_thread(setup: Setup, line: UnixStream, scratch: PathBuf) -> Result<
         reply(catch_unwind(serve).unwrap_or_else(|_| Err(anyhow!("a worker panicked"))));
     };
     let thread = std::thread::Builder::new().name("esper-diff worker".into());
-    thread.stack_size(STACK_SIZE as usize).spawn(serve).context("cannot start a worker")?;
+    thread
+        .stack_size(process::STACK_SIZE as usize)
+        .spawn(serve)
+        .context("cannot start a worker")?;
     Ok(())
 }
 

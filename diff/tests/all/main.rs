@@ -4,10 +4,12 @@ mod bisect;
 mod campaign;
 mod files;
 mod findings;
+mod gate;
 mod interruption;
 mod outside;
 mod reports;
 mod shards;
+mod workflows;
 
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;
