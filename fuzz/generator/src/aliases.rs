@@ -5,7 +5,9 @@ use crate::{
     generator::Generator,
     objects::{Home, Object},
 };
-use esper_ir::{Call, ConvertOp, Edge, Op, Signature, Terminator, Type, Value, Values};
+use esper_ir::{
+    Call, ConvertOp, Edge, Op, Signature, Terminator, Type, TypeDef, UnaryOp, Value, Values,
+};
 
 impl Generator<'_> {
     /// The address of a variable of this type, or of such a part of a local object.
@@ -90,6 +92,34 @@ impl Generator<'_> {
         let old = self.opaque(Op::Call(call), ty);
         let new = self.load_scalar(ty, address);
         self.receive(&[old, new], Life::Frame);
+    }
+
+    /// Fills a small array, overwrites one element, and reads them all. In between, a callee that is
+    /// given one element may reach from there to the overwritten one.
+    pub fn slot_parts(&mut self) {
+        let (ty, count) = (self.int_type(), self.dice.between(2, 4));
+        let (width, array) = (u64::from(ty.bytes()), self.intern(TypeDef::Array(ty.into(), count)));
+        let (start, byte) = (self.slot(array), self.filler(Type::I8, Life::Frame));
+        let [written, given] = [(); 2].map(|()| self.dice.between(0, count - 1) * width);
+        let (element, value) = (self.offset(start, written), self.existing(ty));
+        let size = self.constant(Type::I64, count * width);
+        self.effect(Op::MemSet(start, byte, size));
+        self.effect(Op::Store(element, value));
+        if self.dice.chance(60) {
+            let signature = Signature::new(&[Type::Ptr, ty], &[]);
+            let reach = self.helper_function("reach", signature, |g, params| {
+                let neighbour = g.offset(params[0], written.wrapping_sub(given));
+                g.effect(Op::Store(neighbour, params[1]));
+                Terminator::Return(Values::new())
+            });
+            let args = [self.offset(start, given), self.unary(UnaryOp::Not, value)];
+            self.call_for_effect(reach, &args);
+        }
+        for offset in (0..count).map(|index| index * width) {
+            let address = if offset == written { element } else { self.offset(start, offset) };
+            let part = self.load(ty, address);
+            self.body.pending.push(part);
+        }
     }
 
     /// Reads or writes an integer variable with another type or as bytes.

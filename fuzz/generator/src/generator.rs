@@ -10,6 +10,7 @@ use crate::{
     mix::Mix,
     objects::Object,
     samples::{RunSet, Samples},
+    sandbox::Sandbox,
 };
 use esper_ir::{Linkage, Loc, Signature, Symbol, Type, TypeRef, Unit};
 use smallvec::SmallVec;
@@ -37,6 +38,7 @@ pub(crate) struct Generator<'a> {
     /// For each float type, a table of its special values.
     pub float_tables: [Option<Symbol>; 2],
 
+    pub sandbox: Option<Sandbox>,
     pub trap_handler: Option<Symbol>,
     /// Instructions so far, and the number at which no further statement starts.
     pub emitted: usize,
@@ -71,6 +73,7 @@ pub(crate) fn generate(bytes: &[u8], config: &Config) -> (Program, usize) {
         aggregates: Vec::new(),
         float_tables: [None; 2],
 
+        sandbox: None,
         trap_handler: None,
         emitted: 0,
         // What is still open at the limit takes some instructions to observe and close.
