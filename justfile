@@ -65,8 +65,13 @@ bisect +args:
 install *prefix: build
     scripts/install.sh "$@"
 
+# Measure esper against its peers on real programs, as in reports/speed.md; `just bench --help` lists the filters
+bench *args:
+    cargo build --release --workspace --bin esper-peers --features esper-peers/peers
+    target/release/esper-peers "$@"
+
 # Run the benchmarks of reports/results.md, or one: campaign, reduce, against_lld, unwinding, load, build, passes
-bench name="*": build
+bench-parts name="*": build
     cargo bench --workspace --bench "$1"
 
 # Run the long campaigns of reports/results.md, which take about 80 CPU minutes
