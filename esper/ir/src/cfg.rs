@@ -1,6 +1,6 @@
 //! The control-flow graph of a function: predecessors and depth-first orders.
 
-use crate::{Block, Function};
+use crate::{Block, Edge, Function};
 use cranelift_entity::EntityRef;
 
 /// One incoming edge: `function[block].terminator.edges()[edge]`.
@@ -25,14 +25,18 @@ const UNREACHED: u32 = u32::MAX;
 
 impl Cfg {
     pub fn new(function: &Function) -> Cfg {
-        let count = function.blocks.len();
+        Cfg::of_edges(function.blocks.len(), |block| function[block].terminator.edges())
+    }
+
+    /// The graph of `count` blocks in which each has these edges instead of its own.
+    pub fn of_edges<'a>(count: usize, edges: impl Fn(Block) -> &'a [Edge]) -> Cfg {
         let mut positions = vec![UNREACHED; count];
         let mut starts = vec![0; count + 1];
         let mut order = Vec::with_capacity(count);
         let mut preorder = Vec::with_capacity(count);
 
         // Edges are followed last to first, so that a branch's first target comes first.
-        let edges_of = |block: Block| function[block].terminator.edges().iter().rev();
+        let edges_of = |block: Block| edges(block).iter().rev();
         let mut stack = vec![(Block::ENTRY, edges_of(Block::ENTRY))];
         positions[Block::ENTRY.index()] = 0;
         preorder.push((Block::ENTRY, Block::ENTRY));
@@ -59,7 +63,7 @@ impl Cfg {
         let mut predecessors = vec![Predecessor { block: Block::ENTRY, edge: 0 }; total as usize];
         for (position, &block) in order.iter().enumerate().rev() {
             positions[block.index()] = position as u32;
-            for (edge, target) in function[block].terminator.edges().iter().enumerate().rev() {
+            for (edge, target) in edges(block).iter().enumerate().rev() {
                 let start = &mut starts[target.block.index()];
                 *start -= 1;
                 predecessors[*start as usize] = Predecessor { block, edge: edge as u32 };

@@ -62,7 +62,7 @@ impl Emission {
             saved: allocation.used & context.convention.callee_saved,
             makes_calls: lowered.makes_calls,
         };
-        self.asm.start(body.blocks.len());
+        self.asm.start(body.blocks.len() + lowered.traps.len());
         self.places.resize(self.places.len().max(body.vregs.len()), Place::Slot(0));
         let Emission { asm, places, detours } = self;
         let mut emitter =
@@ -121,6 +121,11 @@ impl<'a> Emitter<'a> {
                 }
                 match &lowered.actions[inst.action as usize] {
                     Action::Own(inst) => I::emit(self, inst),
+                    &Action::Guard { ref test, passes_if, trap } => {
+                        let kind = I::emit_test(self, test);
+                        let kind = if passes_if { I::opposite(kind) } else { kind };
+                        self.asm.jump(kind, Label(body.blocks.len() as u32 + trap));
+                    }
                     action => self.emit_shared(lowered, action, data.edges, block + 1),
                 }
             }
@@ -129,6 +134,11 @@ impl<'a> Emitter<'a> {
             self.asm.bind(label);
             self.locate(loc);
             self.follow::<I>(edge, None);
+        }
+        for (label, &loc) in (body.blocks.len() as u32..).zip(&lowered.traps) {
+            self.asm.bind(Label(label));
+            self.locate(loc);
+            I::trap(self.asm);
         }
     }
 
@@ -156,7 +166,7 @@ impl<'a> Emitter<'a> {
     ) {
         let first = edges.start as usize;
         match *action {
-            Action::Own(_) | Action::Receive => {}
+            Action::Own(_) | Action::Guard { .. } | Action::Receive => {}
             Action::Call(callee) => I::call(self.asm, self.context.convention, callee),
             Action::Invoke(callee) => {
                 let start = self.asm.mark();

@@ -22,6 +22,12 @@ pub enum Action<I: Isa> {
     Jump,
     /// Takes the first edge if the test holds, else the second.
     Branch(I::Test),
+    /// Traps unless the test's outcome is `passes_if`. `trap` is among the function's traps.
+    Guard {
+        test: I::Test,
+        passes_if: bool,
+        trap: u32,
+    },
     /// Takes the edge of a case, or else the first.
     Switch {
         value: VReg,
@@ -43,6 +49,8 @@ pub trait Isa: Instructions + Frames + Jumps + Copy {
     const ADDRESSES_SYMBOLS: bool;
     /// Whether an [`Address`] can extend a 32-bit index.
     const EXTENDS_INDICES: bool;
+    /// Whether an index and an offset together cost nothing.
+    const ADDS_THREE: bool;
 
     /// Computes a unary, binary, comparing, overflowing, converting or selecting `inst`.
     fn compute(l: &mut Lowering<Self>, inst: Value);
@@ -53,8 +61,11 @@ pub trait Isa: Instructions + Frames + Jumps + Copy {
     fn store(l: &mut Lowering<Self>, pointer: Value, value: Value);
     fn store_reg(l: &mut Lowering<Self>, ty: Type, address: Address, src: VReg);
     fn load_address(l: &mut Lowering<Self>, dst: VReg, address: Address);
-    /// Extends an integer of fewer than 64 bits to 64.
-    fn extend(l: &mut Lowering<Self>, dst: VReg, value: Value, is_signed: bool);
+    /// Extends an integer of fewer than 64 bits to at least the width of `to`, and with zeros above
+    /// that.
+    fn extend(l: &mut Lowering<Self>, to: Type, dst: VReg, value: Value, is_signed: bool);
+    /// Copies the low 32 bits, and clears the others.
+    fn clear_upper(l: &mut Lowering<Self>, dst: VReg, src: VReg);
     fn multiply(l: &mut Lowering<Self>, src: VReg, factor: u64) -> VReg;
 }
 

@@ -1,8 +1,10 @@
 //! The order of a function's blocks, and a guess at how often each runs.
 //!
 //! The order is a reverse postorder in which each loop is contiguous and cold blocks come last.
-//! Unreachable blocks are left out, and each edge of an `invoke` gets a block of its own.
+//! Unreachable blocks are left out, and each edge of an `invoke` gets a block of its own. A block
+//! here stands for the whole chain that it starts.
 
+use crate::chains::Chains;
 use crate::machine::{self, Span, refill};
 use esper_ir::entity::EntityRef;
 use esper_ir::{Block, Cfg, Dominators, Function, OptLevel, Terminator};
@@ -41,6 +43,7 @@ struct Node {
 #[derive(Default)]
 pub struct Layout {
     pub order: Vec<(Block, Part)>,
+    pub chains: Chains,
     nodes: Vec<Node>,
     nested: Vec<Block>,
     cold: Vec<(Block, Part)>,
@@ -58,8 +61,10 @@ impl Layout {
         refill(&mut self.nodes, function.blocks.len(), Node::default());
         refill(&mut self.nested, 1, Block::ENTRY);
         (self.nodes[0].is_hot, self.nodes[0].frequency) = (true, 1.0);
-        if function.blocks.len() > 1 {
-            let cfg = Cfg::new(function);
+        self.chains.find(function);
+        let edges = |block| self.chains.edges(function, block);
+        if !edges(Block::ENTRY).is_empty() {
+            let cfg = Cfg::of_edges(function.blocks.len(), edges);
             if opt == OptLevel::O2 {
                 self.find_loops(&cfg);
             }
@@ -139,18 +144,19 @@ impl Layout {
                 (node.frequency.clamp(around * RARELY, around) * trips).clamp(1e-9, 1e9);
             self.nodes[block.index()].frequency = frequency;
 
-            let terminator = &function[block].terminator;
+            let (terminator, edges) =
+                (self.chains.ending(function, block), self.chains.edges(function, block));
             let weigh = |nodes: &[Node], index: usize, to: Block| {
                 let is_unwind = index == 1 && matches!(terminator, Terminator::Invoke(..));
                 let target = &nodes[to.index()];
                 let is_entered = target.is_header && cfg.position(to) > cfg.position(block);
-                match is_unwind || gives_up(&function[to].terminator) {
+                match is_unwind || gives_up(self.chains.ending(function, to)) {
                     true => RARELY,
                     false if target.depth - u32::from(is_entered) < node.depth => 1.0,
                     false => TRIPS_PER_LOOP - 1.0,
                 }
             };
-            let targets = || terminator.edges().iter().map(|edge| edge.block).enumerate();
+            let targets = || edges.iter().map(|edge| edge.block).enumerate();
             let total: f32 = targets().map(|(index, to)| weigh(&self.nodes, index, to)).sum();
             for (index, to) in targets().filter(|&(_, to)| cfg.position(to) > cfg.position(block)) {
                 let weight = weigh(&self.nodes, index, to);
@@ -167,7 +173,7 @@ impl Layout {
             let is_hot = self.nodes[block.index()].is_hot;
             let list = if is_hot { &mut self.order } else { &mut self.cold };
             list.push((block, Part::Whole));
-            if matches!(function[block].terminator, Terminator::Invoke(..)) {
+            if matches!(self.chains.ending(function, block), Terminator::Invoke(..)) {
                 list.push((block, Part::Returned));
                 self.cold.push((block, Part::Unwound));
             }

@@ -5,6 +5,7 @@
 
 mod arm64;
 mod assembler;
+mod chains;
 mod convention;
 mod emit;
 mod isa;

@@ -100,7 +100,7 @@ impl Instructions for Arm64 {
         a.word(op::ADR | 4 << 5 | rd(SCRATCH));
         let entry = Some((index, op::extension(Type::I64, false), 2));
         a.access(
-            Access::load_signed(Type::I32),
+            Access::load_signed(Type::I32, Type::I64),
             index,
             Mem { base: SCRATCH, index: entry, offset: 0 },
         );

@@ -237,8 +237,8 @@ impl Access {
         Access(Access::store(ty).0 | 1 << 22)
     }
 
-    pub fn load_signed(ty: Type) -> Access {
-        Access(Access::store(ty).0 | 2 << 22)
+    pub fn load_signed(ty: Type, to: Type) -> Access {
+        Access(Access::store(ty).0 | if to.bits() == 64 { 2 } else { 3 } << 22)
     }
 
     /// With an offset of zero, for the linker to fill in.

@@ -13,6 +13,7 @@ use esper_ir::{BinaryOp, CompareOp, ConvertOp, Op, OverflowOp, Type, UnaryOp, Va
 impl Isa for Arm64 {
     const ADDRESSES_SYMBOLS: bool = false;
     const EXTENDS_INDICES: bool = true;
+    const ADDS_THREE: bool = false;
 
     fn compute(l: &mut Lowering<Arm64>, inst: Value) {
         let (ty, dst) = (l.ty(inst), l.reg(inst));
@@ -27,7 +28,7 @@ impl Isa for Arm64 {
             }
             Op::Overflow(op, a, b) => return l.overflow(op, inst, a, b),
             Op::Convert(op @ (ConvertOp::Sext | ConvertOp::Zext), a) => {
-                return Arm64::extend(l, dst, a, op == ConvertOp::Sext);
+                return Arm64::extend(l, ty, dst, a, op == ConvertOp::Sext);
             }
             Op::Convert(op, a) => return l.float_convert(op, ty, dst, a),
             Op::Select(condition, a, b) => {
@@ -68,14 +69,18 @@ impl Isa for Arm64 {
         l.push(Inst::LoadAddress { dst, address });
     }
 
-    fn extend(l: &mut Lowering<Arm64>, dst: VReg, value: Value, is_signed: bool) {
+    fn extend(l: &mut Lowering<Arm64>, to: Type, dst: VReg, value: Value, is_signed: bool) {
         let ty = l.ty(value);
         if let Some(pointer) = l.fusable_load(value).filter(|_| is_signed) {
             let address = l.address(pointer);
-            return l.push(Inst::Load { access: Access::load_signed(ty), dst, address });
+            return l.push(Inst::Load { access: Access::load_signed(ty, to), dst, address });
         }
-        let word = Word::unary(op::bitfield(Type::I64, is_signed, 0, ty.bits() - 1), l.reg(value));
+        let word = Word::unary(op::bitfield(to, is_signed, 0, ty.bits() - 1), l.reg(value));
         l.push(Inst::Compute { word, dst });
+    }
+
+    fn clear_upper(l: &mut Lowering<Arm64>, dst: VReg, src: VReg) {
+        l.push(Inst::Compute { word: Word::from_zero(op::ORR, src), dst });
     }
 
     fn multiply(l: &mut Lowering<Arm64>, src: VReg, factor: u64) -> VReg {
@@ -333,6 +338,13 @@ impl Lowering<'_, Arm64> {
         if ty.is_float() {
             return self.compare_floats(op, a, b);
         }
+        // A check of one byte needs no sum.
+        let (op, a) = match self.end_of_range(a) {
+            Some((start, 1)) if op == CompareOp::GtU && self.is_short(start) => {
+                (CompareOp::GeU, start)
+            }
+            _ => (op, a),
+        };
         let (op, a, b) = if self.is_constant(a) { (op.swapped(), b, a) } else { (op, a, b) };
         let cond = match (op, self.constant(b)) {
             (CompareOp::Eq | CompareOp::Ne, Some(0)) => {

@@ -13,9 +13,10 @@ impl<I: Isa> Lowering<'_, I> {
         let convention = self.context.convention;
         let mut arguments = Arguments::default();
         let hidden = self.results_pointer.map(|pointer| (Type::Ptr, Some(pointer)));
-        let params = self.function.params().iter();
-        let params = params.map(|&param| (self.ty(param), self.wanted(param)));
-        for (ty, vreg) in hidden.into_iter().chain(params).collect::<SmallVec<[_; 16]>>() {
+        let params = self.function.params();
+        let arrivals: SmallVec<[_; 16]> =
+            params.iter().map(|&param| (self.ty(param), self.arrival(param))).collect();
+        for &(ty, vreg) in hidden.iter().chain(&arrivals) {
             match (arguments.place(convention, ty), vreg) {
                 (Passed::InReg(reg), Some(vreg)) => self.out.body.fixed(vreg, Role::Write, reg),
                 (Passed::OnStack(offset), Some(vreg)) => {
@@ -25,6 +26,7 @@ impl<I: Isa> Lowering<'_, I> {
             }
         }
         self.finish(Action::Receive);
+        params.iter().zip(arrivals).for_each(|(&param, (_, vreg))| self.settle(param, vreg));
     }
 
     pub(super) fn lower_return(&mut self, values: &[Value]) {
@@ -44,9 +46,10 @@ impl<I: Isa> Lowering<'_, I> {
 
     pub(super) fn lower_call(&mut self, inst: Value, call: CallRef) {
         let callee = self.pass_arguments(call);
-        let results = self.function.results(inst).map(|result| self.wanted(result));
+        let results = self.function.results(inst).map(|result| self.arrival(result));
         let results: SmallVec<[_; 4]> = results.collect();
         self.receive_results(call, &results, Action::Call(callee));
+        self.settle(inst, results.first().copied().flatten());
     }
 
     /// Adds all that comes before a call, and then the call's own reads and clobbers.

@@ -1,19 +1,20 @@
 //! Terminators, edges and block parameters.
 
 use super::Lowering;
+use crate::chains::Guard;
 use crate::isa::{Action, Isa, Operands};
 use crate::layout::Part;
 use crate::machine::{self, Bank, Role, Span, VReg};
 use crate::switch::Case;
-use esper_ir::{Block, Edge, Terminator, Type, Value, abi};
+use esper_ir::{Block, Edge, Loc, Terminator, Type, Value, abi};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 impl<I: Isa> Lowering<'_, I> {
     pub(super) fn declare_params(&mut self, block: Block, position: usize) {
         if block == Block::ENTRY {
-            self.loc = esper_ir::Loc::NONE;
-            return self.receive_params();
+            self.loc = Loc::NONE;
+            return self.in_order(Self::receive_params);
         }
         let first = self.out.body.params.len();
         for &param in &self.function[block].params {
@@ -27,13 +28,18 @@ impl<I: Isa> Lowering<'_, I> {
 
     pub(super) fn lower_ending(&mut self, block: Block, part: Part) {
         let from = self.out.layout.position(block, part);
-        match self.function[block].terminator {
+        let chains = &self.out.layout.chains;
+        if let Some(guard) = chains.guard(self.function, chains.last(block)) {
+            return self.jump(from, guard.onward, &[]);
+        }
+        match *chains.ending(self.function, block) {
             Terminator::Jump(ref edge) => self.jump(from, edge, &[]),
             Terminator::Branch(condition, ref edges) => {
+                edges.iter().for_each(|edge| self.prepare_edge(edge));
                 let test = I::test(self, condition);
                 test.add_operands(&mut self.out.body);
                 self.finish(Action::Branch(test));
-                edges.iter().for_each(|edge| self.add_edge(from, edge, &[]));
+                self.add_edges(from, edges);
             }
             Terminator::Switch { value, ref cases, ref edges } => {
                 self.lower_switch(from, value, cases, edges);
@@ -70,6 +76,18 @@ impl<I: Isa> Lowering<'_, I> {
         }
     }
 
+    #[inline]
+    pub(super) fn lower_guard(&mut self, guard: Guard) {
+        let is_described = self.context.options.debug_info;
+        let loc = if is_described { self.function[guard.trap].terminator_loc } else { Loc::NONE };
+        if self.out.traps.last() != Some(&loc) {
+            self.out.traps.push(loc);
+        }
+        let (test, trap) = (I::test(self, guard.condition), self.out.traps.len() as u32 - 1);
+        test.add_operands(&mut self.out.body);
+        self.finish(Action::Guard { test, passes_if: guard.traps_if_zero, trap });
+    }
+
     /// A new register for each parameter that comes before the arguments of `edge`, if it is used.
     fn leading_params(&mut self, edge: &Edge) -> SmallVec<[Option<VReg>; 4]> {
         let params = &self.function[edge.block].params;
@@ -93,22 +111,50 @@ impl<I: Isa> Lowering<'_, I> {
         }
     }
 
+    /// `received` has a register for each of the leading parameters that is used.
     fn jump(&mut self, from: u32, edge: &Edge, received: &[Option<VReg>]) {
+        for (&param, &vreg) in self.function[edge.block].params.iter().zip(received) {
+            let Some(mut vreg) = vreg else { continue };
+            if self.ty(param) == Type::I32 {
+                let raw = std::mem::replace(&mut vreg, self.int_temp());
+                I::clear_upper(self, vreg, raw);
+            }
+            self.out.args.push(vreg);
+        }
+        self.prepare_edge(edge);
         self.finish(Action::Jump);
-        self.add_edge(from, edge, received);
+        self.add_edges(from, [edge]);
     }
 
-    /// `received` has a register for each of the leading parameters that is used.
-    fn add_edge(&mut self, from: u32, edge: &Edge, received: &[Option<VReg>]) {
-        received.iter().flatten().for_each(|&vreg| self.out.body.read(vreg));
-        let params = &self.function[edge.block].params[received.len()..];
-        for (&param, &arg) in params.iter().zip(&edge.args) {
+    /// Gets the arguments ready, which may take instructions and so comes before the terminator.
+    #[inline]
+    fn prepare_edge(&mut self, edge: &Edge) {
+        if edge.args.is_empty() {
+            return;
+        }
+        let params = &self.function[edge.block].params;
+        for (&param, &arg) in params[params.len() - edge.args.len()..].iter().zip(&edge.args) {
             if self.is_used(param) {
-                let vreg = self.reg(arg);
-                self.out.body.read(vreg);
+                let is_word = self.ty(param) == Type::I32;
+                let vreg = if is_word { self.extended(arg, false) } else { self.reg(arg) };
+                self.out.args.push(vreg);
             }
         }
-        self.connect(from, self.out.layout.position(edge.block, Part::Whole));
+    }
+
+    /// Adds the edges that have been prepared.
+    fn add_edges<'e>(&mut self, from: u32, edges: impl IntoIterator<Item = &'e Edge>) {
+        let mut taken = 0;
+        for edge in edges {
+            for &param in &self.function[edge.block].params {
+                if self.is_used(param) {
+                    self.out.body.read(self.out.args[taken]);
+                    taken += 1;
+                }
+            }
+            self.connect(from, self.out.layout.position(edge.block, Part::Whole));
+        }
+        self.out.args.clear();
     }
 
     fn connect(&mut self, from: u32, to: u32) {
@@ -117,24 +163,26 @@ impl<I: Isa> Lowering<'_, I> {
     }
 
     fn lower_switch(&mut self, from: u32, value: Value, cases: &[u64], edges: &[Edge]) {
-        let (value, temp) = (self.extended(value, false), self.int_temp());
-        self.out.body.read(value);
-        self.out.body.operand(temp, Role::WriteEarly);
         let first = self.out.cases.len();
-        self.finish(Action::Switch { value, temp, cases: Span::new(first, first + cases.len()) });
-
         // Equal edges become one, so that they share their moves.
-        let mut distinct = FxHashMap::default();
+        let (mut numbers, mut distinct) = (FxHashMap::default(), Vec::new());
         for (index, edge) in edges.iter().enumerate() {
             let next = distinct.len() as u32;
-            let number = *distinct.entry((edge.block, &edge.args)).or_insert(next);
+            let number = *numbers.entry((edge.block, &edge.args)).or_insert(next);
             if number == next {
-                self.add_edge(from, edge, &[]);
+                self.prepare_edge(edge);
+                distinct.push(edge);
             }
             if let Some(case) = index.checked_sub(1) {
                 self.out.cases.push(Case { bits: cases[case], edge: number });
             }
         }
         self.out.cases[first..].sort_unstable_by_key(|case| case.bits);
+
+        let (value, temp) = (self.extended(value, false), self.int_temp());
+        self.out.body.read(value);
+        self.out.body.operand(temp, Role::WriteEarly);
+        self.finish(Action::Switch { value, temp, cases: Span::new(first, first + cases.len()) });
+        self.add_edges(from, distinct);
     }
 }

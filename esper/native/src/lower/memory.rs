@@ -109,13 +109,24 @@ impl<I: Isa> Lowering<'_, I> {
         let bytes = self.signed_constant(index).map(|index| index.wrapping_mul(factor as i64));
         bytes.and_then(|bytes| displaced(base, bytes)).or_else(|| {
             let is_cheap = matches!(factor, 1 | 2 | 4 | 8) && self.ty(index) == Type::I64;
-            let pays = self.is_local(sum.base) && (is_cheap || self.is_used_once(sum.base));
+            let pays = match is_cheap && (I::ADDS_THREE || sum.offset == 0) {
+                true => self.is_local(sum.base) || self.is_global_pointer(base),
+                false => self.is_local(sum.base) && self.is_used_once(sum.base),
+            };
             (sum.index.is_none() && (is_forced || pays)).then_some(Sum {
                 base,
                 index: Some((index, factor)),
                 ..sum
             })
         })
+    }
+
+    /// Such a base serves many addresses, so it is in a register whether or not this one needs it.
+    fn is_global_pointer(&self, base: Value) -> bool {
+        match self.producer(base) {
+            Op::Load(global) => matches!(self.producer(global), Op::Addr(_)),
+            _ => false,
+        }
     }
 
     fn address_of_sum(&mut self, mut sum: Sum) -> Address {

@@ -16,6 +16,7 @@ use crate::layout::{Layout, Part};
 use crate::machine::{Body, Span, VReg};
 use crate::object::Symbols;
 use crate::switch::Case;
+use esper_ir::entity::EntityRef;
 use esper_ir::{Block, CodegenOptions, Decls, Function, Loc, Op, Signature, Value, abi};
 use values::Fact;
 
@@ -26,6 +27,8 @@ pub struct Lowered<I: Isa> {
     /// One for each action, if there is to be debug information.
     pub locs: Vec<Loc>,
     pub cases: Vec<Case>,
+    /// The places of the traps that guards jump to.
+    pub traps: Vec<Loc>,
     /// The bytes of stack for slots and for returned results, and for passing arguments.
     pub slots_size: u32,
     pub outgoing_size: u32,
@@ -34,6 +37,8 @@ pub struct Lowered<I: Isa> {
     facts: Vec<Fact>,
     /// For each block, the epochs at its start and at its end.
     epochs: Vec<Span>,
+    /// The arguments of the edges that come next.
+    args: Vec<VReg>,
 }
 
 impl<I: Isa> Default for Lowered<I> {
@@ -43,12 +48,14 @@ impl<I: Isa> Default for Lowered<I> {
             actions: Vec::new(),
             locs: Vec::new(),
             cases: Vec::new(),
+            traps: Vec::new(),
             slots_size: 0,
             outgoing_size: 0,
             makes_calls: false,
             layout: Layout::default(),
             facts: Vec::new(),
             epochs: Vec::new(),
+            args: Vec::new(),
         }
     }
 }
@@ -88,6 +95,7 @@ impl<I: Isa> Lowered<I> {
         self.actions.clear();
         self.locs.clear();
         self.cases.clear();
+        self.traps.clear();
         (self.slots_size, self.outgoing_size, self.makes_calls) = (0, 0, false);
         self.layout.compute(function, context.options.opt, &mut self.body.blocks);
         let mut lowering = Lowering {
@@ -115,11 +123,12 @@ impl<I: Isa> Lowering<'_, I> {
         for position in (0..self.out.layout.order.len()).rev() {
             let (block, part) = self.out.layout.order[position];
             let (insts, edges) = (self.out.body.insts.len(), self.out.body.edges.len());
-            self.now = self.out.epochs[block.as_u32() as usize];
-            self.loc = self.function[block].terminator_loc;
+            let last = self.out.layout.chains.last(block);
+            self.now.start = self.out.epochs[block.index()].start;
+            self.enter_terminator(last);
             self.in_order(|l| l.lower_ending(block, part));
             if part == Part::Whole {
-                self.lower_insts(block);
+                self.lower_chain(last);
                 self.declare_params(block, position);
             }
             let body = &mut self.out.body;
@@ -131,6 +140,24 @@ impl<I: Isa> Lowering<'_, I> {
         let count = body.insts.len() as u32;
         for block in &mut body.blocks {
             block.insts = Span { start: count - block.insts.end, end: count - block.insts.start };
+        }
+    }
+
+    #[inline]
+    fn enter_terminator(&mut self, block: Block) {
+        self.now.end = self.out.epochs[block.index()].end;
+        self.loc = self.function[block].terminator_loc;
+    }
+
+    fn lower_chain(&mut self, last: Block) {
+        let mut rest = Some(last);
+        while let Some(block) = rest {
+            if let Some(guard) = self.out.layout.chains.guard(self.function, block) {
+                self.enter_terminator(block);
+                self.in_order(|l| l.lower_guard(guard));
+            }
+            self.lower_insts(block);
+            rest = self.out.layout.chains.previous(block);
         }
     }
 

@@ -19,6 +19,19 @@ pub struct Fact {
     vreg: PackedOption<VReg>,
     /// Kept here because selection asks all the time, and the answer is mostly no.
     is_constant: bool,
+    upper: Upper,
+}
+
+/// What is known of the bits above a 32-bit parameter or result of a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Upper {
+    Unknown,
+    /// It comes from another function, with anything there.
+    Foreign,
+    /// They are cleared where it arrives, which costs less than keeping it in two forms.
+    Cleared,
+    /// It is a block's parameter, and each edge passes them clear.
+    Passed,
 }
 
 impl<I: Isa> Lowering<'_, I> {
@@ -33,51 +46,89 @@ impl<I: Isa> Lowering<'_, I> {
             offset: 0,
             vreg: None.into(),
             is_constant: false,
+            upper: Upper::Unknown,
         }));
         refill(&mut self.out.epochs, function.blocks.len(), Span::default());
         let mut epoch = 0;
         for position in 0..self.out.layout.order.len() {
-            let (block, Part::Whole) = self.out.layout.order[position] else { continue };
-            epoch += 1;
-            let start = epoch;
-            for &inst in &function[block].insts {
-                self.out.facts[inst.index()].epoch = epoch;
-                match function[inst] {
-                    Op::Const(_) | Op::SizeOf(_) => {
-                        self.out.facts[inst.index()].is_constant = true;
-                        continue;
-                    }
-                    Op::Copy(source) => {
-                        self.alias(inst, source);
-                        continue;
-                    }
-                    Op::Convert(op, source) if self.is_free(op, source) => {
-                        self.alias(inst, source);
-                        continue;
-                    }
-                    Op::Slot(ty) => {
-                        let layout = self.context.decls.types.layout(ty);
-                        let offset = self.out.slots_size.next_multiple_of(layout.align as u32);
-                        self.out.facts[inst.index()].offset = offset;
-                        self.out.slots_size = offset + layout.size as u32;
-                    }
-                    Op::Store(..) | Op::MemMove(..) | Op::MemSet(..) | Op::Call(_) => epoch += 1,
-                    Op::Halloc(_) | Op::Free(_) | Op::Catch(_) => epoch += 1,
-                    _ => {}
-                }
-                function.each_operand(inst, |operand| self.count_use(operand));
+            let (first, Part::Whole) = self.out.layout.order[position] else { continue };
+            for &param in &function[first].params {
+                self.note_upper(param, if position == 0 { Upper::Foreign } else { Upper::Passed });
             }
-            function.each_terminator_use(block, |operand| self.count_use(operand));
-            self.out.epochs[block.index()] = Span { start, end: epoch };
+            epoch += 1;
+            let mut rest = Some(first);
+            while let Some(block) = rest {
+                let start = epoch;
+                function[block].insts.iter().for_each(|&inst| self.survey_inst(inst, &mut epoch));
+                function.each_terminator_use(block, |operand| self.count_use(operand));
+                self.out.epochs[block.index()] = Span { start, end: epoch };
+                rest = self.out.layout.chains.next(block);
+            }
         }
         self.out.slots_size = self.out.slots_size.next_multiple_of(8);
     }
 
-    fn is_free(&self, op: ConvertOp, source: Value) -> bool {
+    #[inline]
+    fn survey_inst(&mut self, inst: Value, epoch: &mut u32) {
+        let function = self.function;
+        self.out.facts[inst.index()].epoch = *epoch;
+        match function[inst] {
+            Op::Const(_) | Op::SizeOf(_) => return self.out.facts[inst.index()].is_constant = true,
+            Op::Copy(source) => return self.alias(inst, source),
+            Op::Convert(op, source) if self.is_free(op, source) => return self.alias(inst, source),
+            Op::Slot(ty) => {
+                let layout = self.context.decls.types.layout(ty);
+                let offset = self.out.slots_size.next_multiple_of(layout.align as u32);
+                self.out.facts[inst.index()].offset = offset;
+                self.out.slots_size = offset + layout.size as u32;
+            }
+            Op::Call(_) => {
+                self.note_upper(inst, Upper::Foreign);
+                *epoch += 1;
+            }
+            Op::Store(..) | Op::MemMove(..) | Op::MemSet(..) => *epoch += 1,
+            Op::Halloc(_) | Op::Free(_) | Op::Catch(_) => *epoch += 1,
+            _ => {}
+        }
+        function.each_operand(inst, |operand| self.count_use(operand));
+    }
+
+    #[inline]
+    fn note_upper(&mut self, value: Value, upper: Upper) {
+        if self.function.result_type(value) == Some(Type::I32) {
+            self.out.facts[value.index()].upper = upper;
+        }
+    }
+
+    fn is_free(&mut self, op: ConvertOp, source: Value) -> bool {
         match op {
             ConvertOp::Trunc | ConvertOp::Ptoi | ConvertOp::Itop => true,
-            ConvertOp::Zext => self.is_zero_extended(source),
+            ConvertOp::Zext => {
+                self.ask_to_clear(source);
+                self.is_zero_extended(source)
+            }
             _ => false,
+        }
+    }
+
+    #[inline]
+    fn ask_to_clear(&mut self, value: Value) {
+        let root = self.root(value);
+        if self.fact(root).upper == Upper::Foreign && self.ty(value) == Type::I32 {
+            self.out.facts[root.index()].upper = Upper::Cleared;
+        }
+    }
+
+    /// The register in which `value` arrives from another function, if it is wanted. To be followed
+    /// by [`settle`](Self::settle).
+    pub(super) fn arrival(&mut self, value: Value) -> Option<VReg> {
+        let is_cleared = self.out.facts[value.index()].upper == Upper::Cleared;
+        self.wanted(value).map(|vreg| if is_cleared { self.int_temp() } else { vreg })
+    }
+
+    pub(super) fn settle(&mut self, value: Value, arrived: Option<VReg>) {
+        if let Some((dst, src)) = self.wanted(value).zip(arrived).filter(|(dst, src)| dst != src) {
+            I::clear_upper(self, dst, src);
         }
     }
 
@@ -207,6 +258,23 @@ impl<I: Isa> Lowering<'_, I> {
         if self.is_constant(a) { (b, a) } else { (a, b) }
     }
 
+    /// The terms of a 64-bit sum with a constant, if the current instruction can add them itself.
+    #[inline]
+    pub fn end_of_range(&self, sum: Value) -> Option<(Value, i64)> {
+        match self.fusable(sum) {
+            Op::Binary(BinaryOp::Add, start, size) if self.ty(sum) == Type::I64 => {
+                Some((start, self.signed_constant(size)?))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a 64-bit value is the zero-extension of a narrower one.
+    #[inline]
+    pub fn is_short(&self, value: Value) -> bool {
+        matches!(self.function[value], Op::Convert(ConvertOp::Zext, _))
+    }
+
     /// A shift's count, without a mask that keeps all the bits that matter.
     pub fn shift_count(&mut self, count: Value) -> VReg {
         let needed = u64::from(self.ty(count).bits() - 1);
@@ -226,14 +294,17 @@ impl<I: Isa> Lowering<'_, I> {
 
     /// Whether the register of an integer is zero above its type. Every target keeps these promises.
     pub fn is_zero_extended(&self, value: Value) -> bool {
-        use BinaryOp::{Add, And, Mul, Or, Shl, ShrS, ShrU, Sub, Xor};
-        match self.producer(value) {
-            Op::Const(_) | Op::Load(_) | Op::Compare(..) | Op::Convert(ConvertOp::Zext, _) => true,
-            Op::Binary(Add | Sub | Mul | And | Or | Xor | Shl | ShrS | ShrU, ..) => {
-                self.ty(value).bits() >= 32
-            }
-            _ => self.ty(value).bits() == 64,
-        }
+        let (root, bits) = (self.root(value), self.ty(value).bits());
+        bits == 64
+            || self.ty(root).bits() <= bits
+                && match self.function[root] {
+                    Op::Const(_) | Op::Load(_) | Op::Compare(..) => true,
+                    Op::Convert(ConvertOp::Zext, _) => true,
+                    Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::Convert(..) => {
+                        self.ty(root) == Type::I32
+                    }
+                    _ => matches!(self.fact(root).upper, Upper::Cleared | Upper::Passed),
+                }
     }
 
     /// The register of `value`. Asking for it makes sure that the value is computed.
@@ -275,7 +346,7 @@ impl<I: Isa> Lowering<'_, I> {
             });
         }
         let dst = self.int_temp();
-        I::extend(self, dst, value, is_signed);
+        I::extend(self, Type::I64, dst, value, is_signed);
         dst
     }
 

@@ -159,6 +159,10 @@ impl Instructions for X64 {
             }
             (_, _, Operand::Imm(imm)) => x.alu_imm(Alu::Cmp, ty, a, imm),
             (Comparison::Sub, _, Operand::Rm(b)) => x.alu(Alu::Cmp, ty, a.reg(), b),
+            (Comparison::Sum(offset), _, Operand::Rm(b)) => {
+                x.op(op::LEA.wide(), SCRATCH, Rm::at(a.reg(), offset));
+                x.alu(Alu::Cmp, ty, SCRATCH, b);
+            }
             (Comparison::And, _, Operand::Rm(b)) => x.op(op::TEST.sized(ty), a.reg(), b),
             (Comparison::Order, _, Operand::Rm(b)) => x.order(ty, a.reg(), b),
             (Comparison::Equality, _, Operand::Rm(b)) => {

@@ -31,6 +31,8 @@ pub enum Count {
 pub enum Comparison {
     /// `a - b`. Memory is compared with an immediate only.
     Sub,
+    /// Like `Sub`, on 64 bits and with this added to `a`.
+    Sum(i32),
     /// `a & b`
     And,
     /// For floats: above means greater, and a NaN is below.

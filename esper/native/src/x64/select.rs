@@ -15,14 +15,19 @@ pub fn computed_as(ty: Type) -> Type {
     if ty.bits() == 64 { Type::I64 } else { Type::I32 }
 }
 
-fn extension(from: Type, is_signed: bool) -> Opcode {
-    match (from, is_signed) {
-        (Type::I8, false) => Opcode::escaped(0xb6).of_byte(),
-        (Type::I16, false) => Opcode::escaped(0xb7),
-        (Type::I8, true) => Opcode::escaped(0xbe).of_byte().wide(),
-        (Type::I16, true) => Opcode::escaped(0xbf).wide(),
-        (Type::I32, true) => op::MOVSXD,
+fn zero_extension(from: Type) -> Opcode {
+    match from {
+        Type::I8 => Opcode::escaped(0xb6).of_byte(),
+        Type::I16 => Opcode::escaped(0xb7),
         _ => op::MOV.sized(from),
+    }
+}
+
+fn sign_extension(from: Type, to: Type) -> Opcode {
+    match from {
+        Type::I8 => Opcode::escaped(0xbe).of_byte().sized(computed_as(to)),
+        Type::I16 => Opcode::escaped(0xbf).sized(computed_as(to)),
+        _ => op::MOVSXD,
     }
 }
 
@@ -40,6 +45,7 @@ fn alu_of(op: BinaryOp) -> Option<Alu> {
 impl Isa for X64 {
     const ADDRESSES_SYMBOLS: bool = true;
     const EXTENDS_INDICES: bool = false;
+    const ADDS_THREE: bool = true;
 
     fn compute(l: &mut Lowering<X64>, inst: Value) {
         let (ty, dst) = (l.ty(inst), l.reg(inst));
@@ -54,7 +60,7 @@ impl Isa for X64 {
             }
             Op::Overflow(op, a, b) => l.overflow(op, inst, a, b),
             Op::Convert(op @ (ConvertOp::Sext | ConvertOp::Zext), a) => {
-                X64::extend(l, dst, a, op == ConvertOp::Sext);
+                X64::extend(l, ty, dst, a, op == ConvertOp::Sext);
             }
             Op::Convert(op, a) => l.float_convert(op, ty, dst, a),
             Op::Select(condition, a, b) => {
@@ -74,7 +80,7 @@ impl Isa for X64 {
     }
 
     fn load(l: &mut Lowering<X64>, ty: Type, dst: VReg, address: Address) {
-        let opcode = if ty.is_float() { op::MOVS.scalar(ty) } else { extension(ty, false) };
+        let opcode = if ty.is_float() { op::MOVS.scalar(ty) } else { zero_extension(ty) };
         l.push(Inst::Make { opcode, dst, src: Src::Mem(address) });
     }
 
@@ -100,9 +106,14 @@ impl Isa for X64 {
         l.push(Inst::Make { opcode: op::LEA.wide(), dst, src: Src::Mem(address) });
     }
 
-    fn extend(l: &mut Lowering<X64>, dst: VReg, value: Value, is_signed: bool) {
-        let src = l.mem_or_value(value);
-        l.push(Inst::Make { opcode: extension(l.ty(value), is_signed), dst, src });
+    fn extend(l: &mut Lowering<X64>, to: Type, dst: VReg, value: Value, is_signed: bool) {
+        let (from, src) = (l.ty(value), l.mem_or_value(value));
+        let opcode = if is_signed { sign_extension(from, to) } else { zero_extension(from) };
+        l.push(Inst::Make { opcode, dst, src });
+    }
+
+    fn clear_upper(l: &mut Lowering<X64>, dst: VReg, src: VReg) {
+        l.push(Inst::Make { opcode: op::MOV, dst, src: Src::Value(src) });
     }
 
     fn multiply(l: &mut Lowering<X64>, src: VReg, factor: u64) -> VReg {
@@ -208,7 +219,7 @@ impl Lowering<'_, X64> {
         let mask = self.constant(b);
         if let Some(kept) = Type::INTS[..3].iter().find(|kept| Some(kept.mask()) == mask) {
             let src = self.mem_or_value(a);
-            self.push(Inst::Make { opcode: extension(*kept, false), dst, src });
+            self.push(Inst::Make { opcode: zero_extension(*kept), dst, src });
             return true;
         }
         if self.has(Features::BMI1) && mask.is_none() {
@@ -306,6 +317,9 @@ impl Lowering<'_, X64> {
         if ty.is_float() {
             return self.compare_floats(op, a, b);
         }
+        if let Some(test) = self.compare_sum(op, a, b) {
+            return test;
+        }
         let (op, a, b) =
             if self.foldable_last(a, b).0 == a { (op, a, b) } else { (op.swapped(), b, a) };
         let cond = match op {
@@ -326,6 +340,22 @@ impl Lowering<'_, X64> {
             b => (Src::Value(self.reg(a)), b),
         };
         Test { how: Comparison::Sub, ty, a, b, cond }
+    }
+
+    /// A bounds check: whether a value plus a constant is above a limit.
+    fn compare_sum(&mut self, op: CompareOp, a: Value, b: Value) -> Option<Test> {
+        let (sum, limit) = match op {
+            CompareOp::GtU => (a, b),
+            CompareOp::LtU => (b, a),
+            _ => return None,
+        };
+        let (start, size) = self.end_of_range(sum).filter(|_| !self.is_constant(limit))?;
+        let (how, cond) = match size {
+            1 if self.is_short(start) => (Comparison::Sub, !Cond::BELOW),
+            _ => (Comparison::Sum(size.try_into().ok()?), Cond::ABOVE),
+        };
+        let (a, b) = (Src::Value(self.reg(start)), self.mem_or_value(limit));
+        Some(Test { how, ty: Type::I64, a, b, cond })
     }
 
     /// Compares `value` with zero. `test` sets the flags just as that subtraction would.
