@@ -14,10 +14,7 @@ pub fn column<'a>(measure: Measure, subject: &'a Subject) -> Result<Option<Colum
         Measure::CompileO2 => Column::timing(NAME, || object(module, OptLevel::O2, Target::HOST)),
         Measure::CompileO0 => Column::timing(NAME, || object(module, OptLevel::O0, Target::HOST)),
         Measure::Run => subject.run_time(NAME, executable(subject, Target::HOST)?),
-        Measure::Interpret => {
-            let unit = unit(module, OptLevel::O2)?;
-            subject.short.timing(NAME, move |scale| interpret(&unit, scale))
-        }
+        Measure::Interpret => interpreting(subject)?,
         Measure::Parse => {
             let text = unit(module, OptLevel::O2)?.to_string();
             Column::timing(NAME, move || Ok(esper::parse(&text, "unit.esp")?))
@@ -54,9 +51,15 @@ fn executable(subject: &Subject, target: Target) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn interpret(unit: &Unit, scale: &str) -> Result<Vec<u8>> {
-    let mut runner = Runner::new(unit, Limits { steps: u64::MAX, ..Limits::default() })?;
-    let status = runner.main("main", &["program", scale])?.status();
-    ensure!(status == 0, "the program exits with {status}");
-    Ok(runner.take_output())
+/// The first round translates the functions, so the least time leaves that out, as for the peers.
+fn interpreting<'a>(subject: &'a Subject) -> Result<Column<'a>> {
+    let unit = Box::leak(Box::new(unit(&subject.module, OptLevel::O2)?));
+    let limits = Limits { steps: u64::MAX, ..Limits::default() };
+    // SAFETY: an imported unit is defined on every input.
+    let mut runner = unsafe { Runner::unchecked(unit, limits) }?;
+    Ok(subject.short.timing(NAME, move |scale| {
+        let status = runner.main("main", &["program", scale])?.status();
+        ensure!(status == 0, "the program exits with {status}");
+        Ok(runner.take_output())
+    }))
 }

@@ -91,7 +91,7 @@ impl Job {
     pub fn timing<'a>(
         &'a self,
         name: &'static str,
-        execute: impl Fn(&str) -> Result<Vec<u8>> + 'a,
+        mut execute: impl FnMut(&str) -> Result<Vec<u8>> + 'a,
     ) -> Column<'a> {
         Column::new(name, move || {
             let (time, output) = timed(|| execute(&self.argument))?;
