@@ -63,7 +63,8 @@ pub const PROGRAMS: &[Program] = &[
         root: "opus",
         sources: "celt silk silk/float src",
         without: "opus_custom_demo.c opus_compare.c opus_demo.c repacketizer_demo.c",
-        flags: "-DOPUS_BUILD -DVAR_ARRAYS -DFLOAT_APPROX -Iinclude -Icelt -Isilk -Isilk/float",
+        flags: "-DOPUS_BUILD -DVAR_ARRAYS -DFLOAT_APPROX -DHAVE_LRINTF \
+                -Iinclude -Icelt -Isilk -Isilk/float",
         scale: 800,
     },
     Program {
