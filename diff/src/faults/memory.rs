@@ -84,7 +84,7 @@ pub fn forward_past_calls(function: &mut Function, block: Block) -> bool {
     })
 }
 
-/// Gives each load what was last stored at its address, if each effect in between `is_harmless`.
+/// Gives each load what was last stored at its address, past effects that each seem harmless.
 fn forward(
     function: &mut Function,
     block: Block,
@@ -94,10 +94,11 @@ fn forward(
     for position in 0..function[block].insts.len() {
         let load = function[block].insts[position];
         let Op::Load(address) = function[load] else { continue };
-        let mut earlier = function[block].insts[..position].iter().rev().take(WINDOW);
-        let last =
-            earlier.find(|&&inst| function.has_effect(inst) && !is_harmless(function, load, inst));
-        if let Some(Op::Store(to, value)) = last.map(|&inst| function[inst])
+        let earlier = function[block].insts[..position].iter().rev().take(WINDOW);
+        let mut effects = earlier.filter(|&&inst| function.has_effect(inst)).enumerate();
+        let last = effects.find(|&(_, &inst)| !is_harmless(function, load, inst));
+        if let Some((1.., &last)) = last
+            && let Op::Store(to, value) = function[last]
             && to == address
             && function.ty(value) == function.ty(load)
         {

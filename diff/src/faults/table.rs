@@ -98,8 +98,8 @@ pub static FAULTS: &[Fault] = &[
     fault("trap-as-unreachable", "cf_opt", "a trap after a call is taken to be unreachable", Rewrite::Block(assume_call_does_not_return)),
     fault("unused-overflow", "dce", "an unused div.s by -1 goes, and its trap with it", Rewrite::Function(drop_unused_overflow)),
     fault("cleared-slot", "dce", "a memset of a slot goes if a store to the slot is next", Rewrite::Block(drop_overwritten_memset)),
-    fault("typed-alias", "mem2reg", "a store is taken not to change what a load of another type reads", Rewrite::Block(forward_past_other_types)),
-    fault("derived-escape", "mem2reg", "a call is taken not to change a slot of which it gets only a part", Rewrite::Block(forward_past_calls)),
-    fault("hoisted-division", "cf_opt", "a division that may trap moves out of its loop", Rewrite::Function(hoist_division)),
-    fault("hoisted-load", "cf_opt", "a load moves out of a loop that stores through another pointer", Rewrite::Function(hoist_load)),
+    fault("typed-alias", "gvn", "a store is taken not to change what a load of another type reads", Rewrite::Block(forward_past_other_types)),
+    fault("derived-escape", "gvn", "a call is taken not to change a slot of which it gets only a part", Rewrite::Block(forward_past_calls)),
+    fault("hoisted-division", "licm", "a division that may trap moves out of its loop", Rewrite::Function(hoist_division)),
+    fault("hoisted-load", "licm", "a load moves out of a loop that stores through another pointer", Rewrite::Function(hoist_load)),
 ];

@@ -18,6 +18,7 @@ use anyhow::Result;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 /// Units in a chain. The first chain comes before the other checks, so a command's is short.
 const CHAIN: u64 = 512;
@@ -27,7 +28,8 @@ const FIRST_CHAIN_OF_A_COMMAND: u64 = 48;
 const SAMPLE: usize = 16;
 const MEASURED: usize = 48;
 
-/// A file is tried alone, at its place in `-O2`, and at so many random places.
+/// A file is tried alone, at its place in `-O2`, and at so many random places. Once a third of the
+/// time has gone it is only tried alone, and at the places that it names.
 const RANDOM_PLACES: usize = 2;
 
 /// A pass that fails on this is broken from the start.
@@ -46,6 +48,7 @@ pub struct Plan<'a> {
     pub files: &'a [File],
     pub seed: u64,
     pub units: u64,
+    pub time: Option<Duration>,
     /// Whether rules with three or more unknowns get every `i8` too.
     pub checks_rules_fully: bool,
 }
@@ -181,7 +184,10 @@ impl Job<'_, '_> {
 
     fn examine(&mut self, specimen: &Specimen, is_measured: bool) -> Result<Answer> {
         let purpose = if is_measured { Purpose::Measure } else { Purpose::Search };
+        // A pass that hangs as the time runs out must not get away with it.
+        self.worker.ignores_time_limit = true;
         let answer = ask(self.worker, Question::Examine(specimen.clone(), purpose))?;
+        self.worker.ignores_time_limit = false;
         self.campaign.count(REFERENCE, &answer.reference);
         self.campaign.outcome().report.count(&answer, specimen.place.is_alone());
         Ok(answer)
@@ -189,7 +195,7 @@ impl Job<'_, '_> {
 
     fn files(&mut self) -> Result<Option<Suspect>> {
         let Plan { candidate, files, seed, .. } = *self.campaign.plan;
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut rng, clock) = (fastrand::Rng::with_seed(seed), &self.campaign.session.clock);
         for file in files {
             if self.should_stop() {
                 break;
@@ -201,7 +207,9 @@ impl Job<'_, '_> {
             let trials = (file.places.iter().chain(&usual).chain(&random))
                 .map(|place| (place.clone(), false))
                 .chain(in_both_layouts.map(|place| (place.clone(), true)));
-            for (place, is_narrow) in trials {
+            let is_late = self.campaign.plan.time.is_some_and(|time| clock.elapsed() > time / 3);
+            let most = if is_late { file.places.len() + 1 } else { usize::MAX };
+            for (place, is_narrow) in trials.take(most) {
                 let is_measured = !is_narrow && usual.contains(&place);
                 let specimen =
                     Specimen { source: Source::Text(file.text.clone()), place, is_narrow };

@@ -12,6 +12,7 @@ use crate::worker::Worker;
 use anyhow::Result;
 
 /// Sizes, in parts of a shape; a part has a few instructions.
+const TINY: usize = 2;
 const SMALLEST: usize = 128;
 const LARGEST: usize = 8192;
 /// How far it goes on while the time is rising suspiciously.
@@ -61,7 +62,7 @@ fn exponent(small: Timing, large: Timing) -> f64 {
 
 impl Stopwatch<'_, '_> {
     fn halt(&self, parts: usize, flaw: Flaw) -> Halt {
-        let origin = format!("the shape '{}' with {parts} parts", self.shape.name());
+        let origin = format!("the shape '{}'", self.shape.name());
         // Whether a smaller unit is slow too cannot be told from its time.
         let is_reducible = !matches!(flaw.failure.kind, Kind::Hang | Kind::Slow);
         let specimen = Source::Large(self.shape, parts).into();
@@ -79,7 +80,7 @@ impl Stopwatch<'_, '_> {
     }
 
     fn climb(&mut self) -> Result<Growth, Halt> {
-        self.overhead = self.time(2, 2)?.seconds;
+        self.overhead = self.time(TINY, 2)?.seconds;
         let mut ladder = vec![self.time(SMALLEST / 4, 1)?, self.time(SMALLEST, 1)?];
         loop {
             let mut large = ladder[ladder.len() - 1];
@@ -97,10 +98,11 @@ impl Stopwatch<'_, '_> {
                 }
             }
             if is_too_steep(small, large) {
-                return Err(self.halt(SMALLEST / 16, too_steep(small, large)));
+                return Err(self.halt(TINY, too_steep(small, large)));
             }
             let exponent = exponent(small, large);
-            let limit = if exponent > SUSPICIOUS { LARGEST_IF_SUSPICIOUS } else { LARGEST };
+            let is_suspicious = exponent > SUSPICIOUS && large.seconds > TELLING / 20.0;
+            let limit = if is_suspicious { LARGEST_IF_SUSPICIOUS } else { LARGEST };
             if large.parts >= limit || large.seconds >= ENOUGH.max(2.0 * telling) {
                 let (instructions, cpu_seconds) = (large.instructions as u64, large.seconds);
                 let shape = self.shape.name().to_owned();

@@ -322,6 +322,7 @@ fn passes(names: &[String]) -> Vec<&'static opt::Pass> {
 
 /// A unit that a pass has mangled may be too much for the verifier, or for the printer.
 fn verify(unit: &Unit) -> Result<(), Stop> {
+    watch::set_budget(Patience::Long.duration() + watch::time_to_compile(unit.instruction_count()));
     let message = match watch::guarded("the verifier", || ir::verify(unit)) {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(errors)) => errors[0].to_string(),

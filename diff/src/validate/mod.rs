@@ -28,7 +28,7 @@ use crate::findings::{Finding, Store};
 use crate::lanes::table::REFERENCE;
 use crate::report::Summary;
 use crate::session::{Common, Session};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use campaign::{File, Outcome, Plan};
 use candidate::Candidate;
 use specimen::Shape;
@@ -72,6 +72,11 @@ pub(crate) fn validate(candidate: Candidate, options: &Options) -> Result<Report
     let (files, seed) = (read_corpus(options)?, options.seed.unwrap_or_default());
     let store = options.out.as_deref().map(Store::open).transpose()?;
     let session = Session::for_pass(&options.common, candidate.clone(), USUAL_LANES)?;
+    for other in esper::opt::PASSES.iter().filter(|other| other.name != candidate.name()) {
+        if let Some(fault) = session.setup.planted.hosted_by(other.name).next() {
+            bail!("{} is planted in {}, which is not the pass to validate", fault.name, other.name);
+        }
+    }
     session.say(format!("seed {seed}, {} lanes, {} jobs", session.lanes.len() + 1, session.jobs));
     let time = options.time.or(options.units.is_none().then_some(DEFAULT_TIME));
     time.inspect(|&time| session.clock.limit(time));
@@ -86,18 +91,17 @@ pub(crate) fn validate(candidate: Candidate, options: &Options) -> Result<Report
         rules_checked_fully: checks_rules_fully,
         ..Report::default()
     };
-    let plan = Plan { candidate: &candidate, files: &files, seed, units, checks_rules_fully };
+    let plan = Plan { candidate: &candidate, files: &files, seed, units, time, checks_rules_fully };
     let Outcome { mut summary, mut report, suspect } = campaign::run(&session, &plan, report)?;
     let investigated = suspect.map(|suspect| inquiry::investigate(&session, &candidate, &suspect));
     let (mut finding, rejection) = investigated.transpose()?.unzip();
     session.progress.finish_and_clear();
-    ensure!(rejection.is_some() || !session.clock.is_interrupted(), "stopped before a verdict");
-    ensure!(
-        rejection.is_some() || report.files == files.len() as u64,
-        "the time ran out after {} of {} files",
-        report.files,
-        files.len()
-    );
+    if rejection.is_none() {
+        let (tried, files) = (report.files, files.len() as u64);
+        ensure!(!session.clock.is_interrupted(), "stopped before a verdict");
+        ensure!(tried == files, "the time ran out after {tried} of {files} files");
+        ensure!(report.trials > 0 || units == 0, "the time ran out before the first unit");
+    }
     conclude(&mut report, rejection, &summary);
 
     if let Some(store) = &store {

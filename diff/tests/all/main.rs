@@ -9,6 +9,9 @@ mod interruption;
 mod outside;
 mod reports;
 mod shards;
+mod validate;
+mod validate_example;
+mod validate_library;
 mod workflows;
 
 use serde_json::Value;
