@@ -122,6 +122,41 @@ impl Generator<'_> {
         self.define(self.params_of(next)[0]);
     }
 
+    /// A comparison on each side of a branch on another of the same operands, or of nearly the same
+    /// constant, so that the first may or may not decide the second.
+    pub fn retest(&mut self) {
+        let (a, b) = self.operand_pair(self.number_type(), false);
+        let bits = self.dice.chance(50).then(|| self.sample(a)).filter(|_| self.ty(a).is_int());
+        let test = |g: &mut Self| {
+            let (op, near) = (g.compare_op(g.ty(a)), g.dice.pick(&[0, 0, 1, 2, u64::MAX]));
+            match bits {
+                Some(bits) if g.dice.chance(20) => {
+                    let moved = g.binary_with(BinaryOp::Add, a, near);
+                    g.compare_with(op, moved, bits)
+                }
+                Some(bits) => g.compare_with(op, a, bits.wrapping_add(near)),
+                None if g.dice.chance(30) => g.compare(op, b, a),
+                None => g.compare(op, a, b),
+            }
+        };
+        let (first, value) = (test(self), self.existing(self.int_type()));
+        let (arms, next) =
+            ([(); 2].map(|()| self.new_block(&[])), self.new_block(&[self.ty(value)]));
+        self.branch(first, arms[0], arms[1]);
+        for (arm, bit) in arms.into_iter().zip([1, 2]) {
+            self.enter(arm);
+            let (second, other) = (test(self), self.binary_with(BinaryOp::Xor, value, bit));
+            if self.dice.chance(50) {
+                let chosen = self.select(second, value, other);
+                self.jump(next, &[chosen]);
+            } else {
+                self.branch(second, Edge::new(next, &[value]), Edge::new(next, &[other]));
+            }
+        }
+        self.enter(next);
+        self.define(self.params_of(next)[0]);
+    }
+
     /// `a && b` or `a || b`, as two branches or through a truth value that can be threaded.
     pub fn short_circuit(&mut self) {
         let first = self.condition();

@@ -71,7 +71,7 @@ impl Generator<'_> {
         self.unit.define(symbol, std::mem::take(&mut self.body.function));
     }
 
-    /// A function of one block, which `write` fills and ends.
+    /// A small function, which `write` fills and ends.
     pub fn helper_function(
         &mut self,
         stem: &str,

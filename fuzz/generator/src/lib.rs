@@ -27,6 +27,7 @@ mod observe;
 mod operands;
 mod patterns;
 mod program;
+mod relays;
 mod samples;
 mod sandbox;
 pub mod shapes;

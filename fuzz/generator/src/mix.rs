@@ -43,6 +43,7 @@ weights! {
         overflow             60  14 false,
         selection            80  24 false,
         decision             80  30 false,
+        retest               45  10 false,
         oddment              50  10 false,
         print                50   3 false,
         write_text           15   3 false,
@@ -78,6 +79,7 @@ weights! {
         irreducible          30   4 true,
         pressure             35   4 true,
         try_region          100  10 true,
+        relay                35   4 false,
         throw               100   8 false,
     }
     habits {
