@@ -15,6 +15,7 @@ mod findings;
 mod gate;
 mod gist;
 mod hash;
+mod imported;
 mod lanes;
 mod oracle;
 mod outcome;

@@ -1,7 +1,8 @@
 //! Reads cases from files, and compares them in every lane.
 
 use crate::case::{self, Case};
-use crate::findings::Ledger;
+use crate::findings::{Ledger, Origin};
+use crate::imported::{self, Assertions, Fuel, Original, Script};
 use crate::lanes::table::REFERENCE;
 use crate::session::Session;
 use crate::worker::Worker;
@@ -13,7 +14,7 @@ use std::sync::Mutex;
 
 const FILES_IN_A_BATCH: usize = 64;
 
-pub const NO_RUNS: &str = "it has no '; run:' line and no $main()";
+const NO_RUNS: &str = "it has no '; run:' line and no $main()";
 
 /// The error for a file that is no valid case; it holds the diagnostics as text.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +25,21 @@ pub struct CaseFile {
     pub path: PathBuf,
     pub text: String,
     pub case: Case,
+    /// For a case of a script, the line of its module.
+    pub line: Option<u32>,
+    /// The module of a `.wasm` or `.wat` file.
+    pub module: Option<Vec<u8>>,
+}
+
+/// All that one file holds: one case, or one for each module of a script.
+#[derive(Default)]
+pub struct Contents {
+    pub cases: Vec<CaseFile>,
+    pub assertions: Option<Assertions>,
+    /// Why each run that wasmtime could not finish is left out.
+    pub left_out: Vec<&'static str>,
+    /// What is wrong with a script, whatever the lanes show.
+    pub failures: Vec<String>,
 }
 
 /// A front end's own units.
@@ -68,8 +84,16 @@ pub fn walk(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<
     Ok(files)
 }
 
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
 pub fn is_esp(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("esp"))
+    has_extension(path, "esp")
+}
+
+pub fn is_webassembly(path: &Path) -> bool {
+    ["wasm", "wat", "wast"].iter().any(|extension| has_extension(path, extension))
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -102,6 +126,59 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Unit, Rejected> {
     ir::parse_bytes(bytes, &path.to_string_lossy()).map_err(|errors| rejected(&errors, path, bytes))
 }
 
+impl Contents {
+    /// `support` is for units in text. An error that is not [`Rejected`] is not the file's fault.
+    pub fn read(path: &Path, bytes: &[u8], support: &[Unit]) -> Result<Contents> {
+        let (name, mut contents) = (path.to_string_lossy(), Contents::default());
+        let blame_file = |error: anyhow::Error| match error.downcast_ref() {
+            Some(errors) => rejected(errors, path, b"").into(),
+            None if error.is::<wast::Error>() => Rejected(error.to_string()).into(),
+            None => error.context(format!("cannot run {name}")),
+        };
+        let text = || str::from_utf8(bytes).map_err(|error| Rejected(format!("{name}: {error}")));
+        if has_extension(path, "wast") {
+            let script = Script::read(text()?, &name).map_err(blame_file)?;
+            for (line, text) in script.cases {
+                let file = CaseFile::new(path, text.as_bytes(), &[])?;
+                contents.cases.push(CaseFile { line: Some(line), ..file });
+            }
+            (contents.assertions, contents.failures) = (Some(script.assertions), script.failures);
+        } else if is_webassembly(path) || esper::import::is_wasm(bytes) {
+            let module = match has_extension(path, "wat") {
+                true => Script::assemble(text()?, &name).map_err(blame_file)?,
+                false => bytes.to_vec(),
+            };
+            let text;
+            (text, contents.left_out) =
+                imported::module_case(&module, &name, Fuel::FOR_FILES).map_err(blame_file)?;
+            let file = CaseFile::new(path, text.as_bytes(), &[])?;
+            contents.cases.push(CaseFile { module: Some(module), ..file });
+        } else {
+            contents.cases.push(CaseFile::new(path, bytes, support)?);
+        }
+        Ok(contents)
+    }
+
+    /// Why it has no run, if it has none.
+    pub fn lack_of_runs(&self) -> Option<String> {
+        let has_runs = self.cases.iter().any(|file| !file.case.program.runs.is_empty());
+        (!has_runs).then(|| match (self.left_out.first(), self.cases.first()) {
+            (Some(why), _) => format!("no run is comparable: one {why}"),
+            (_, None) => "none of its assertions can be run".into(),
+            (_, Some(CaseFile { module: Some(_), .. })) => "it exports no function".into(),
+            _ => NO_RUNS.into(),
+        })
+    }
+
+    /// Its cases, which must have runs and nothing else wrong with them.
+    pub fn runnable(self) -> Result<Vec<CaseFile>> {
+        match self.failures.first().cloned().or_else(|| self.lack_of_runs()) {
+            Some(problem) => anyhow::bail!(problem),
+            None => Ok(self.cases),
+        }
+    }
+}
+
 impl CaseFile {
     /// `support` is merged in, to define the unit's externs.
     pub fn new(path: &Path, bytes: &[u8], support: &[Unit]) -> Result<CaseFile, Rejected> {
@@ -115,7 +192,14 @@ impl CaseFile {
                 case::directives(&text).map(|(_, key, value)| format!("; {key}: {value}\n"));
             text = case.program.unit.to_string() + &comments.collect::<String>();
         }
-        Ok(CaseFile { path: path.to_owned(), text, case })
+        Ok(CaseFile { path: path.to_owned(), text, case, line: None, module: None })
+    }
+
+    pub fn origin(&self) -> Origin {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let original = |module| Original { module, case: self.text.clone() };
+        let name = format!("{}{line}", self.path.display());
+        Origin { name, imported: self.module.clone().map(original) }
     }
 
     /// The lane that a finding's file says it was found in, if this session lacks it.

@@ -84,9 +84,9 @@ pub fn gate(args: &Args) -> Result<Verdict> {
 
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let generate = |index: u64| {
-        let mut program = args.shape.series(seed).program(index);
+        let mut program = args.shape.series(seed).case(index)?.0.program;
         // So that some become executables, and the others libraries.
-        if index.is_multiple_of(2) {
+        if index.is_multiple_of(2) && !program.runs.is_empty() {
             add_main(&mut program.unit, &[&program.runs[0]])?;
         }
         Ok(case_text(&program, &Default::default(), |_| None))

@@ -12,6 +12,7 @@ mod validate;
 
 pub use fuzz::parse_time;
 
+use crate::imported::Generator;
 use crate::worker::protocol::Series;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -48,9 +49,9 @@ enum Command {
     /// Make one report from the shards of a campaign
     #[command(after_help = "Example:\n  esper-diff merge shards/* --out merged")]
     Merge(merge::Args),
-    /// Compare .esp files in every lane and against their expectations
+    /// Compare .esp, .wasm and .wast files in every lane and against their expectations
     #[command(
-        after_help = "Examples:\n  esper-diff run corpus\n  esper-diff run tests --with runtime.esp --lanes x64-opt,llvm"
+        after_help = "Examples:\n  esper-diff run corpus\n  esper-diff run program.wasm tests.wast\n  esper-diff run tests --with runtime.esp --lanes x64-opt,llvm"
     )]
     Run(run::Args),
     /// Shrink a failing unit, keeping the same failure
@@ -108,11 +109,19 @@ pub struct Shape {
     /// Make every unit throw and catch, not only some
     #[arg(long)]
     always_unwind: bool,
+    /// What makes the units; another than esper's own is checked against wasmtime too [default: esper]
+    #[arg(long, value_name = "NAME", conflicts_with = "always_unwind")]
+    generator: Option<Generator>,
 }
 
 impl Shape {
     fn series(&self, seed: u64) -> Series {
-        Series { seed, size: self.size.unwrap_or(0) as usize, always_unwind: self.always_unwind }
+        Series {
+            seed,
+            size: self.size.unwrap_or(0) as usize,
+            always_unwind: self.always_unwind,
+            generator: self.generator.unwrap_or(Generator::Esper),
+        }
     }
 }
 
@@ -152,10 +161,10 @@ fn dispatch(command: Command) -> Result<Verdict> {
         Command::Triage(args) => triage::triage(&args),
         Command::Validate(args) => validate::validate(args),
         Command::Gate(args) => gate::gate(&args),
-        Command::Gen { seed, index, shape } => print(&crate::oracle::with_expectations(
-            &shape.series(seed).program(index),
-            &Default::default(),
-        )),
+        Command::Gen { seed, index, shape } => print(&match shape.series(seed).case(index)? {
+            (_, Some(original)) => original.case,
+            (case, None) => crate::oracle::with_expectations(&case.program, &Default::default()),
+        }),
         Command::Lanes { config } => print(&lists::lanes(config.as_deref())?),
         Command::Faults => print(&lists::faults()),
         Command::Completions { shell } => {

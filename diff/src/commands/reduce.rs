@@ -1,7 +1,7 @@
 //! `esper-diff reduce`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, Support};
+use super::files::{self, CaseFile, Contents, Support};
 use crate::clock::Clock;
 use crate::findings::{Investigator, Sighting, write_atomically};
 use crate::lanes::table::REFERENCE;
@@ -19,7 +19,7 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A failing .esp file
+    /// A failing .esp, .wasm or .wast file; the result is a unit
     file: PathBuf,
     /// Keep the best result so far here [default: standard output, at the end]
     #[arg(short, long, value_name = "OUT")]
@@ -71,20 +71,22 @@ impl Output<'_> {
 }
 
 pub fn reduce(args: &Args) -> Result<Verdict> {
-    let file = CaseFile::new(&args.file, &files::read(&args.file)?, &args.support.units()?)?;
+    let contents = Contents::read(&args.file, &files::read(&args.file)?, &args.support.units()?)?;
     let mut output = Output { args, error: None };
     if let Some(command) = &args.test {
-        return reduce_by_command(command, &file, output);
+        let [file] = &contents.cases[..] else { bail!("--test needs a file with one module") };
+        return reduce_by_command(command, file, output);
     }
-    ensure!(!file.case.program.runs.is_empty(), "{}: {}", args.file.display(), files::NO_RUNS);
+    let cases = contents.runnable().with_context(|| args.file.display().to_string())?;
     let mut common = Common { is_quiet: true, ..args.common.clone() };
-    let found_in = crate::case::directive(&file.text, "lane")
+    let found_in = crate::case::directive(&cases[0].text, "lane")
         .map(str::to_owned)
         .filter(|lane| lane != REFERENCE);
     common.lanes =
         common.lanes.or(Some(found_in.collect()).filter(|lanes: &Vec<_>| !lanes.is_empty()));
     let session = Session::start(&common)?;
-    let Some(sighting) = first_failure(&session, &file)? else {
+    let mut failures = cases.iter().filter_map(|file| first_failure(&session, file).transpose());
+    let Some(sighting) = failures.next().transpose()? else {
         bail!(
             "{} fails in no lane, so there is nothing to keep while reducing it",
             args.file.display()
@@ -122,7 +124,7 @@ fn first_failure(session: &Session, file: &CaseFile) -> Result<Option<Sighting>>
                 program: file.case.program.clone(),
                 lane: order.lane,
                 failed,
-                origin: String::new(),
+                origin: file.origin(),
             }));
         }
     }

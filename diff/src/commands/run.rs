@@ -1,23 +1,29 @@
 //! `esper-diff run`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, LaneFailure, Support};
+use super::files::{self, CaseFile, Contents, LaneFailure, Rejected, Support};
 use crate::case::{call_text, code_named, directive};
 use crate::findings::{Ledger, Store};
+use crate::imported::Assertions;
+use crate::lanes::table::REFERENCE;
 use crate::report::{FileResult, Summary, closing_table};
 use crate::session::{Common, Session};
-use crate::worker::protocol::Clue;
+use crate::worker::protocol::{Clue, add_counts};
 use anyhow::{Result, bail, ensure};
+use esper::ir::Unit;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// .esp files, or folders of them
+    /// .esp, .wasm, .wat and .wast files, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     support: Support,
+    /// Fail a .wast file if fewer than this share of its run assertions are executed
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u64).range(..=100))]
+    min_executed: u64,
     /// Write summary.json, index.html and junit.xml here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -25,46 +31,93 @@ pub struct Args {
     common: Common,
 }
 
+/// What is known of the files so far, by path.
+#[derive(Default)]
+struct Results {
+    /// A file that is here with no failure has passed.
+    failures: BTreeMap<String, Vec<String>>,
+    skipped: BTreeMap<String, String>,
+    assertions: BTreeMap<String, Assertions>,
+    left_out: BTreeMap<String, u64>,
+}
+
+impl Results {
+    /// Returns the file's cases that have runs.
+    fn read(&mut self, path: &Path, args: &Args, support: &[Unit]) -> Result<Vec<CaseFile>> {
+        let (name, bytes) = (path.display().to_string(), files::read(path)?);
+        if let Some(checked) = check_rejection(path, &bytes) {
+            self.failures.insert(name, checked.err().into_iter().collect());
+            return Ok(Vec::new());
+        }
+        let mut contents = match Contents::read(path, &bytes, support) {
+            Ok(contents) => contents,
+            Err(error) => {
+                self.failures.insert(name, vec![error.downcast::<Rejected>()?.0]);
+                return Ok(Vec::new());
+            }
+        };
+        contents
+            .left_out
+            .iter()
+            .for_each(|&why| *self.left_out.entry(why.into()).or_default() += 1);
+        let mut has_checked = false;
+        if let Some(assertions) = contents.assertions.take() {
+            let (executed, total, least) =
+                (assertions.executed, assertions.total(), args.min_executed);
+            if 100 * executed < least * total {
+                let problem = format!("{executed} of {total} assertions are fewer than {least}%");
+                contents.failures.push(problem);
+            }
+            has_checked = assertions.refused_modules > 0 && total == 0;
+            self.assertions.insert(name.clone(), assertions);
+        }
+        let lack = contents.lack_of_runs();
+        if has_checked || !contents.failures.is_empty() {
+            self.failures.insert(name.clone(), contents.failures);
+        }
+        let Some(why) = lack else { return Ok(contents.cases) };
+        self.skipped.insert(name, why);
+        Ok(Vec::new())
+    }
+
+    fn enter_in(mut self, summary: &mut Summary) {
+        self.skipped.retain(|path, _| !self.failures.contains_key(path));
+        let files = self.failures.into_iter().map(|(path, failures)| FileResult { path, failures });
+        summary.files = files.collect();
+        (summary.skipped_files, summary.assertions) = (self.skipped, self.assertions);
+        summary.discarded_runs += self.left_out.values().sum::<u64>();
+        add_counts(&mut summary.discarded, &self.left_out);
+    }
+}
+
 pub fn run(args: &Args) -> Result<Verdict> {
     let support = args.support.units()?;
-    let mut paths = files::walk(&args.paths, files::is_esp)?;
+    let mut paths =
+        files::walk(&args.paths, |path| files::is_esp(path) || files::is_webassembly(path))?;
     paths.retain(|path| !args.support.with.contains(path));
-    ensure!(!paths.is_empty(), "there is no .esp file to run");
+    ensure!(!paths.is_empty(), "there is no .esp, .wasm or .wast file to run");
 
-    let (mut results, mut cases) = (Vec::new(), Vec::new());
+    let (mut results, mut cases) = (Results::default(), Vec::new());
     for path in paths {
-        let bytes = files::read(&path)?;
-        let checked = match check_rejection(&path, &bytes) {
-            Some(checked) => checked.map(|()| None),
-            None => CaseFile::new(&path, &bytes, &support).map(Some).map_err(|rejected| rejected.0),
-        };
-        match checked {
-            Ok(Some(file)) => cases.push(file),
-            checked => results.push(FileResult {
-                path: path.display().to_string(),
-                failures: checked.err().into_iter().collect(),
-            }),
-        }
+        cases.extend(results.read(&path, args, &support)?);
     }
-    let (cases, runless): (Vec<_>, Vec<_>) =
-        cases.into_iter().partition(|file| !file.case.program.runs.is_empty());
 
     let store = args.out.as_deref().map(Store::open).transpose()?;
     let session = Session::start(&args.common)?;
     let ledger = Ledger::new(&session, store, Summary::new(&session, None));
-    let skip = |file: &CaseFile, why: String| (file.path.display().to_string(), why);
-    let mut skipped: BTreeMap<_, _> =
-        runless.iter().map(|file| skip(file, files::NO_RUNS.into())).collect();
     for (file, compared) in cases.iter().zip(files::compare(&session, &cases, Some(&ledger))?) {
+        let name = file.path.display().to_string();
         match compared.uncompared.filter(|_| compared.failures.is_empty()) {
-            Some(why) => skipped.extend([skip(file, format!("no run is comparable: one {why}"))]),
+            Some(why) => {
+                results.skipped.extend([(name, format!("no run is comparable: one {why}"))])
+            }
             None => {
                 let failures = describe(&session, file, &compared.failures, &args.support.with);
-                results.push(FileResult { path: file.path.display().to_string(), failures });
+                results.failures.entry(name).or_default().extend(failures);
             }
         }
     }
-    ledger.edit_summary(|summary| (summary.files, summary.skipped_files) = (results, skipped));
+    ledger.edit_summary(|summary| results.enter_in(summary));
     let (summary, written) = ledger.close();
 
     let failed: Vec<_> = summary.files.iter().filter(|file| !file.failures.is_empty()).collect();
@@ -79,6 +132,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
         .discarded
         .iter()
         .for_each(|(why, count)| session.say(format!("{count} runs not compared: {why}")));
+    say_assertions(&session, &summary.assertions);
     if !cases.is_empty() {
         session.say(closing_table(&summary, &session));
     }
@@ -98,8 +152,29 @@ pub fn run(args: &Args) -> Result<Verdict> {
     Ok(Verdict::of(!failed.is_empty()))
 }
 
+fn say_assertions(session: &Session, scripts: &BTreeMap<String, Assertions>) {
+    for (path, assertions) in scripts {
+        for (why, count) in &assertions.skipped {
+            session.say(format!("{count} assertions skipped in {path}: {why}"));
+        }
+    }
+    let sum = |count: fn(&Assertions) -> u64| scripts.values().map(count).sum::<u64>();
+    let (executed, total) = (sum(|script| script.executed), sum(Assertions::total));
+    if !scripts.is_empty() {
+        session.say(format!(
+            "{executed} of {total} run assertions executed ({:.1}%), {} skipped; {} invalid modules refused",
+            100.0 * executed as f64 / total.max(1) as f64,
+            total - executed,
+            sum(|script| script.refused_modules),
+        ));
+    }
+}
+
 /// For a file with `; error:` lines, whether it is rejected with exactly those codes.
 fn check_rejection(path: &Path, bytes: &[u8]) -> Option<Result<(), String>> {
+    if files::is_webassembly(path) {
+        return None;
+    }
     let text = String::from_utf8_lossy(bytes);
     let expected: Result<Vec<_>, _> = directive(&text, "error").map(code_named).collect();
     let expected = match expected {
@@ -138,7 +213,10 @@ fn describe(
     let describe =
         |(LaneFailure { lane, failed, is_confirmed }, lanes): (&LaneFailure, Vec<String>)| {
             let program = &file.case.program;
+            let line = failed.failure.run().filter(|_| file.line.is_some());
             let notes = [
+                line.map(|run| format!("line {}", program.runs[run].args[0])),
+                (lane == REFERENCE && file.module.is_some()).then(|| "against wasmtime".to_owned()),
                 failed.failure.run().map(|run| call_text(&program.unit, &program.runs[run])),
                 (!failed.settings.is_default()).then(|| format!("with {}", failed.settings)),
                 match &failed.clue {

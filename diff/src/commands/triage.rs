@@ -1,9 +1,10 @@
 //! `esper-diff triage`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, Comparison, LaneFailure, Support};
+use super::files::{self, CaseFile, Comparison, Contents, LaneFailure, Support};
 use crate::case::{Case, directive};
-use crate::findings::{Finding, Ledger, Store, shrink, write_atomically};
+use crate::findings::{Finding, Ledger, MODULE_FILE, Store, shrink, write_atomically};
+use crate::imported::IMPORTER;
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
 use crate::report::Summary;
@@ -17,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Findings, output folders, .esp files and raw fuzzer inputs, or folders of them
+    /// Findings, output folders, .esp, .wasm and .wast files and raw fuzzer inputs, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Add each new finding's reduced unit to the corpus
@@ -54,18 +55,26 @@ impl Status {
 pub fn is_input(path: &Path) -> bool {
     match ["finding.json", "summary.json"].map(|name| path.with_file_name(name).exists()) {
         [true, _] => path.ends_with("reduced.esp"),
-        [_, true] => files::is_esp(path),
+        [_, true] => files::is_esp(path) || files::is_webassembly(path),
         _ => true,
     }
 }
 
 /// A file that is no unit, by its name and by its contents, is bytes for the generator.
-fn read_input(path: &Path, support: &[Unit]) -> Result<CaseFile> {
+fn read_input(path: &Path, support: &[Unit]) -> Result<Vec<CaseFile>> {
     let path =
         if path.ends_with("finding.json") { &path.with_file_name("reduced.esp") } else { path };
     let mut bytes = files::read(path)?;
+    let blames_importer = directive(&String::from_utf8_lossy(&bytes), "blame")
+        .any(|blame| blame.split(':').next() == Some(IMPORTER));
+    let module = path.with_file_name(MODULE_FILE);
+    if blames_importer && path != module && module.exists() {
+        return read_input(&module, support);
+    }
     let declares = |unit: Unit| !unit.decls.symbols().is_empty();
     let is_unit = files::is_esp(path)
+        || files::is_webassembly(path)
+        || esper::import::is_wasm(&bytes)
         || esper::archive::is_archive(&bytes)
         || directive(&String::from_utf8_lossy(&bytes), "run").next().is_some()
         || files::parse(path, &bytes).is_ok_and(declares);
@@ -73,9 +82,7 @@ fn read_input(path: &Path, support: &[Unit]) -> Result<CaseFile> {
         let case = Case::from_fuzzer_input(&bytes);
         bytes = with_expectations(&case.program, &case.settings[0]).into_bytes();
     }
-    let file = CaseFile::new(path, &bytes, support)?;
-    ensure!(!file.case.program.runs.is_empty(), files::NO_RUNS);
-    Ok(file)
+    Contents::read(path, &bytes, support)?.runnable()
 }
 
 struct Triage<'a> {
@@ -146,7 +153,7 @@ impl Triage<'_> {
         let (mut cases, support) = (Vec::new(), self.args.support.units()?);
         for path in paths {
             match read_input(path, &support) {
-                Ok(file) => cases.push(file),
+                Ok(files) => cases.extend(files),
                 Err(error) => self.say(Status::Unchecked, path, format!("{error:#}")),
             }
         }
@@ -171,8 +178,11 @@ impl Triage<'_> {
         compared: Comparison,
     ) -> Result<Vec<(Status, String)>> {
         ensure!(!self.session.clock.is_interrupted(), Stopped);
-        let (of_vm, in_lanes): (Vec<_>, Vec<_>) =
-            compared.failures.into_iter().partition(|failure| failure.lane == REFERENCE);
+        // For a module, a VM that differs from wasmtime is a finding like any lane's.
+        let (of_vm, in_lanes): (Vec<_>, Vec<_>) = compared
+            .failures
+            .into_iter()
+            .partition(|failure| failure.lane == REFERENCE && file.module.is_none());
         let mut shown = Vec::new();
         for failure in in_lanes.iter().filter(|failure| failure.is_confirmed) {
             self.follow(worker, file, failure, &mut shown)?;
@@ -210,7 +220,7 @@ impl Triage<'_> {
     ) -> Result<()> {
         let (mut program, mut next) = (file.case.program.clone(), Some(failure.failed.clone()));
         while let Some(failed) = next {
-            let origin = || (program.clone(), file.path.display().to_string());
+            let origin = || (program.clone(), file.origin());
             let index =
                 self.ledger.sort(worker, &failure.lane, failed.clone(), origin, || Ok(None))?;
             let fresh = index.filter(|index| !shown.contains(index));

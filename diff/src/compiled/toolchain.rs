@@ -20,6 +20,8 @@ use std::time::Duration;
 
 /// For a batch. One unit alone takes a thousandth of this, so a loaded machine raises no alarm.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a real program, which can be as large as many batches.
+const TIMEOUT_PER_INSTRUCTION: Duration = Duration::from_millis(3);
 
 pub enum Compiler {
     Native(OptLevel),
@@ -214,20 +216,28 @@ impl Toolchain {
             Compiler::Outside(language, command) => {
                 let source = self.source(*language, unit, features)?;
                 let input = scratch_file(&source.file_name, source.text.as_bytes())?;
+                let size = unit.instruction_count();
                 let object =
-                    self.build(process::command(command).arg("-c").arg(input), "unit.o")?;
+                    self.build(process::command(command).arg("-c").arg(input), "unit.o", size)?;
                 std::fs::read(object)
                     .map_err(|_| refused(format!("{} wrote no object", command[0])))
             }
         }
     }
 
-    /// Runs a compiler or a linker, which is to write the scratch file `output`.
-    fn build(&self, command: &mut std::process::Command, output: &str) -> Result<PathBuf, Trouble> {
+    /// Runs a compiler or a linker, which is to write the scratch file `output`. A linker has
+    /// no `instructions` to compile.
+    fn build(
+        &self,
+        command: &mut std::process::Command,
+        output: &str,
+        instructions: usize,
+    ) -> Result<PathBuf, Trouble> {
         let output = watch::scratch().join(output);
         let _ = std::fs::remove_file(&output);
         command.arg("-o").arg(&output).env("TMPDIR", watch::scratch()).env("LC_ALL", "C");
-        let finished = process::run(command, self.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        let usual = DEFAULT_TIMEOUT.max(TIMEOUT_PER_INSTRUCTION * instructions as u32);
+        let finished = process::run(command, self.timeout.unwrap_or(usual))?;
         let message = finished.describe().replace(&format!("{}/", watch::scratch().display()), "");
         let has_crashed = ["internal compiler error", "PLEASE submit a bug report"]
             .iter()
@@ -273,7 +283,7 @@ impl Toolchain {
             let name = format!("lib{}rt-{}-{}.a", self.prefix, self.target, self.flavor);
             let _ = self.runtime_archive.set(scratch_file(&name, &archive)?);
         }
-        self.build(command.args(library).args(self.runtime_archive.get()).arg("-lm"), "program")
+        self.build(command.args(library).args(self.runtime_archive.get()).arg("-lm"), "program", 0)
     }
 
     /// An executable, with the runtime.

@@ -4,6 +4,7 @@ use super::shrink::{SameFailure, check, is_same};
 use super::signature::Signature;
 use super::{Finding, FindingEntry, LaneOutcome};
 use crate::case::case_text;
+use crate::imported::{IMPORTER, Original};
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
 use crate::outcome::{Evidence, Kind};
@@ -26,7 +27,27 @@ pub struct Sighting {
     pub program: Program,
     pub lane: String,
     pub failed: Failed,
-    pub origin: String,
+    pub origin: Origin,
+}
+
+/// Where a unit came from.
+#[derive(Clone, Default)]
+pub struct Origin {
+    pub name: String,
+    pub imported: Option<Original>,
+}
+
+impl From<String> for Origin {
+    fn from(name: String) -> Origin {
+        Origin { name, imported: None }
+    }
+}
+
+impl Sighting {
+    /// The module, if the VM differs from what wasmtime makes of it.
+    fn misimported(&self) -> Option<&Original> {
+        self.origin.imported.as_ref().filter(|_| self.lane == REFERENCE)
+    }
 }
 
 pub struct Reduction {
@@ -70,6 +91,11 @@ impl Investigator<'_, '_> {
 
     /// Runs the unit alone, twice. `None` unless it fails both times.
     pub fn confirm(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
+        if let Some(original) = sighting.misimported() {
+            let batch = Batch::Written(vec![original.case.clone()]);
+            let failed = self.with_grace(|worker| worker.load(batch))?.failures.pop();
+            return Ok(failed.map(|failed| Sighting { failed, ..sighting }));
+        }
         let Some(failed) =
             self.fails(&sighting.program, &sighting.lane, &sighting.failed.settings)?
         else {
@@ -158,15 +184,19 @@ impl Investigator<'_, '_> {
         let backend = self.session.lane(&lanes[0]).map_or(REFERENCE, |lane| &lane.backend);
         // Reduction can change how a bug shows, so that printing its values hides it.
         let clue = if *clue == Clue::None { &original.failed.clue } else { clue };
-        let signature = Signature::new(backend, clue, &program.unit, is_complete);
+        let signature = match sighting.misimported() {
+            Some(_) => Signature::exact(IMPORTER, "the VM differs from wasmtime"),
+            None => Signature::new(backend, clue, &program.unit, is_complete),
+        };
 
         let header = format!(
             "; finding: {}\n; blame: {}\n; lane: {lane}\n",
             signature.id(),
             signature.text()
         );
-        let reduced = match (&majority, failure.run()) {
-            (Some(outcome), Some(run)) => {
+        let reduced = match (sighting.misimported(), &majority, failure.run()) {
+            (Some(original), ..) => original.case.clone(),
+            (_, Some(outcome), Some(run)) => {
                 case_text(program, settings, |index| (index == run).then(|| outcome.clone()))
             }
             _ => with_expectations(program, settings),
@@ -174,7 +204,7 @@ impl Investigator<'_, '_> {
         Ok(Finding {
             format: 1,
             signature: signature.text(),
-            origin: origin.clone(),
+            origin: origin.name.clone(),
             lane: lane.clone(),
             failure: failure.clone(),
             diff: failure.details(lane),
@@ -201,6 +231,7 @@ impl Investigator<'_, '_> {
                 "; lane: {lane}\n{}",
                 with_expectations(&original.program, &original.failed.settings)
             ),
+            module: origin.imported.as_ref().map(|original| original.module.clone()),
             signature_parts: signature,
             is_cut_short: false,
         })

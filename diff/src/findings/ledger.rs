@@ -6,7 +6,7 @@
 
 use super::checkpoint::{self, Progress, Stored};
 use super::signature::operations;
-use super::{Checkpoint, Finding, FindingEntry, Investigator, Plan, Sighting, Store};
+use super::{Checkpoint, Finding, FindingEntry, Investigator, Origin, Plan, Sighting, Store};
 use crate::process;
 use crate::report::Summary;
 use crate::session::Session;
@@ -223,8 +223,8 @@ impl<'a> Ledger<'a> {
         worker: &mut Worker,
         lane: &str,
         failed: Failed,
-        program: impl Fn() -> (Program, String),
-        batch: impl Fn() -> Result<Option<(Program, String)>>,
+        program: impl Fn() -> (Program, Origin),
+        batch: impl Fn() -> Result<Option<(Program, Origin)>>,
     ) -> Result<Option<usize>> {
         loop {
             if let Sorted::As(finding) = self.identify(worker, lane, &failed, &program, &batch)? {
@@ -242,8 +242,8 @@ impl<'a> Ledger<'a> {
         worker: &mut Worker,
         lane: &str,
         failed: &Failed,
-        program: impl Fn() -> (Program, String),
-        batch: impl Fn() -> Result<Option<(Program, String)>>,
+        program: impl Fn() -> (Program, Origin),
+        batch: impl Fn() -> Result<Option<(Program, Origin)>>,
     ) -> Result<Sorted> {
         let backend = self.session.lane(lane).map_or(lane, |lane| &lane.backend);
         let key = (
@@ -323,7 +323,12 @@ impl<'a> Ledger<'a> {
             finding.command = self.session.repeat_command(&reduced, &lanes, &[]);
         }
         let entry = FindingEntry { count: 0, ..finding.entry.clone() };
-        state.findings.push(Finding { entry, original: String::new(), ..finding.clone() });
+        state.findings.push(Finding {
+            entry,
+            original: String::new(),
+            module: None,
+            ..finding.clone()
+        });
         if let Some(store) = &self.store {
             // Listed first, so that a resumed campaign knows every folder that is its own.
             let listed = self.write_checkpoint(state);

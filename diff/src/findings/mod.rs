@@ -8,10 +8,10 @@ mod signature;
 mod store;
 
 pub use checkpoint::{Checkpoint, Done, Plan, Shard};
-pub use investigate::{Investigator, Sighting};
+pub use investigate::{Investigator, Origin, Sighting};
 pub use ledger::{Ledger, Sorted, Work};
 pub use signature::Signature;
-pub use store::{Store, write_atomically};
+pub use store::{MODULE_FILE, Store, write_atomically};
 
 use crate::outcome::{Failure, Kind};
 use crate::worker::protocol::Anatomy;
@@ -66,6 +66,9 @@ pub struct Finding {
     /// Stored as `original.esp` only, since it can be large.
     #[serde(skip)]
     pub original: String,
+    /// What the original was imported from; stored as `original.wasm`.
+    #[serde(skip)]
+    pub module: Option<Vec<u8>>,
     #[serde(skip)]
     pub signature_parts: signature::Signature,
     /// The user stopped the campaign while it was being reduced.

@@ -34,16 +34,16 @@ pub fn operations(unit: &Unit) -> BTreeSet<&'static str> {
 }
 
 impl Signature {
+    pub fn exact(blame: &str, rule: &str) -> Signature {
+        Signature { blame: blame.into(), rule: rule.into(), ..Signature::default() }
+    }
+
     /// `backend` is blamed unless the clue names a pass.
     pub fn new(backend: &str, clue: &Clue, reduced: &Unit, is_fully_reduced: bool) -> Signature {
         let mut operations = operations(reduced);
         operations.retain(|name| !SCAFFOLDING.contains(name));
         let is_telling = operations.len() <= TELLING_OPERATIONS;
-        let exact = |blame: &str, rule: &str| Signature {
-            blame: blame.into(),
-            rule: rule.into(),
-            ..Signature::default()
-        };
+        let exact = Signature::exact;
         let rule = match clue {
             Clue::Pass { pass, rule } => return exact(pass, rule),
             Clue::Message(gist) => return exact(backend, gist),

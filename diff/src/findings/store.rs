@@ -1,6 +1,7 @@
 //! The output folder. Whatever it says that it has stored is whole on disk.
 
 use super::{Checkpoint, Finding, checkpoint};
+use crate::imported::IMPORTER;
 use crate::report::{self, Summary};
 use anyhow::{Context, Result, bail};
 use std::fs::{self, File, TryLockError};
@@ -11,21 +12,29 @@ use std::path::{Path, PathBuf};
 const REPORTS: [&str; 5] =
     ["summary.json", "index.html", "junit.xml", "summary.md", "annotations.txt"];
 
+/// In the folder of a finding whose unit was imported.
+pub const MODULE_FILE: &str = "original.wasm";
+
 pub struct Store {
     folder: PathBuf,
     /// Keeps a second campaign out of the folder.
     _lock: File,
 }
 
-fn write_durably(path: &Path, text: &str) -> std::io::Result<()> {
+fn write_durably(path: &Path, contents: impl AsRef<[u8]>) -> std::io::Result<()> {
     let mut file = File::create(path)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(contents.as_ref())?;
     file.sync_all()
 }
 
 /// Replaces the file at `path` in one step, or not at all.
 pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     Ok(esper::write_file(path, text.as_bytes(), esper::FileMode::Data)?)
+}
+
+/// A unit that was imported wrongly stays wrong, so only its module can show a fix.
+fn repeater(finding: &Finding) -> &'static str {
+    if finding.entry.blame == IMPORTER { MODULE_FILE } else { "reduced.esp" }
 }
 
 impl Store {
@@ -63,14 +72,14 @@ impl Store {
         &self.folder
     }
 
-    /// Gives a finding a folder that no earlier one has. Returns where its reduced unit will be.
+    /// Gives a finding a folder that no earlier one has. Returns where the file that repeats it will be.
     pub fn place(&self, finding: &mut Finding) -> PathBuf {
         let first = format!("findings/{}", finding.entry.id);
         let numbered = (2..).map(|number| format!("{first}-{number}"));
         let mut names = std::iter::once(first.clone()).chain(numbered);
         finding.entry.folder =
             names.find(|name| !self.folder.join(name).exists()).expect("numbers do not run out");
-        self.folder.join(&finding.entry.folder).join("reduced.esp")
+        self.folder.join(&finding.entry.folder).join(repeater(finding))
     }
 
     /// Copies a finding from the output folder `from`.
@@ -78,9 +87,10 @@ impl Store {
         let original = from.join(&finding.entry.folder).join("original.esp");
         finding.original = fs::read_to_string(&original)
             .with_context(|| format!("cannot read {}", original.display()))?;
+        finding.module = fs::read(original.with_file_name(MODULE_FILE)).ok();
         let reduced = self.place(finding);
         let mut words = shlex::split(&finding.command).unwrap_or_default();
-        if let Some(file) = words.iter_mut().find(|word| word.ends_with("reduced.esp")) {
+        if let Some(file) = words.iter_mut().find(|word| word.ends_with(repeater(finding))) {
             *file = reduced.to_string_lossy().into_owned();
         }
         finding.command = shlex::try_join(words.iter().map(String::as_str))?;
@@ -100,7 +110,7 @@ impl Store {
 
     pub(super) fn write_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
         let (partial, path) = (self.folder.join(".partial"), self.folder.join(checkpoint::FILE));
-        write_durably(&partial, &serde_json::to_string(checkpoint)?)
+        write_durably(&partial, serde_json::to_string(checkpoint)?)
             .and_then(|()| fs::rename(partial, &path))
             .with_context(|| format!("cannot write {}", path.display()))
     }
@@ -132,6 +142,9 @@ impl Store {
             files
                 .iter()
                 .try_for_each(|(name, text)| write_durably(&partial.path().join(name), text))?;
+            if let Some(module) = &finding.module {
+                write_durably(&partial.path().join(MODULE_FILE), module)?;
+            }
             fs::rename(partial.path(), &folder)?;
             File::open(self.folder.join("findings"))?.sync_all()
         };

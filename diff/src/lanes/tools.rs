@@ -47,8 +47,7 @@ pub fn gcc(target: Target) -> Result<Words, Missing> {
     }
 }
 
-/// The newest clang, set up to compile LLVM IR for `target`.
-pub fn clang(target: Target) -> Result<Words, Missing> {
+pub fn newest_clang() -> Result<String, Missing> {
     let is_recent = |name: &&str| {
         let version = exists(name).then(|| output(name, "-dumpversion")).flatten();
         version
@@ -60,8 +59,13 @@ pub fn clang(target: Target) -> Result<Words, Missing> {
     let clang = versioned.or_else(|| Some("clang").filter(is_recent).map(str::to_owned));
     let missing =
         || Missing { what: "clang 15 or later".into(), remedy: "apt install clang-22".into() };
+    clang.ok_or_else(missing)
+}
+
+/// The newest clang, set up to compile LLVM IR for `target`.
+pub fn clang(target: Target) -> Result<Words, Missing> {
     let triple = format!("--target={}", target.llvm_triple());
-    Ok(words(&[clang.ok_or_else(missing)?], &[&triple, "-fPIC", "-Wno-override-module"]))
+    Ok(words(&[newest_clang()?], &[&triple, "-fPIC", "-Wno-override-module"]))
 }
 
 /// What goes before a program for `target` to run it here.

@@ -1,6 +1,7 @@
 //! `summary.json`.
 
 use crate::findings::{Finding, FindingEntry, Shard};
+use crate::imported::Assertions;
 use crate::lanes::table::REFERENCE;
 use crate::session::Session;
 use crate::worker::protocol::{Report, Tally, add_counts};
@@ -40,6 +41,9 @@ pub struct Summary {
     /// Of `run` and `fuzz --from`: the files in which nothing could be compared, and why.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub skipped_files: BTreeMap<String, String>,
+    /// Of `run` only: what became of the assertions of each `.wast` file.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub assertions: BTreeMap<String, Assertions>,
     /// Of `merge` only: why the shards are not one whole campaign.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,

@@ -225,6 +225,7 @@ pub fn investigate(
     };
     let after = rejection.after.clone().unwrap_or_else(|| format!("; {}\n", rejection.problem));
     let finding = Finding {
+        module: None,
         format: 1,
         entry: FindingEntry {
             id: signature.id(),

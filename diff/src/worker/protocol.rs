@@ -1,12 +1,14 @@
 //! What the harness and its workers say to each other.
 
+use crate::case::Case;
 use crate::config::Config;
 use crate::faults::Planted;
+use crate::imported::{Generator, Original};
 use crate::lanes::Listing;
 use crate::outcome::Failure;
 use crate::settings::Settings;
 use crate::validate::{candidate::Candidate, messages::Question, specimen::Specimen};
-use esper_gen::Program;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -37,16 +39,21 @@ pub struct Series {
     pub size: usize,
     /// Every unit unwinds, not only some.
     pub always_unwind: bool,
+    pub generator: Generator,
 }
 
 impl Series {
-    pub fn program(&self, index: u64) -> Program {
+    /// The unit at `index`, and the module that it was imported from, if it was.
+    pub fn case(&self, index: u64) -> Result<(Case, Option<Original>)> {
+        if let Some(original) = self.generator.generate(self.seed, index, self.size)? {
+            return Ok((Case::parse(&original.case, "unit.esp")?, Some(original)));
+        }
         let config = esper_gen::Config {
             size: self.size,
             always_unwind: self.always_unwind,
             ..esper_gen::Config::default()
         };
-        esper_gen::from_seed(self.seed, index, &config)
+        Ok((esper_gen::from_seed(self.seed, index, &config).into(), None))
     }
 }
 

@@ -116,7 +116,9 @@ impl Server {
         let mut load = |case| Loaded::new(case, Some(&mut operations));
         match &batch {
             Batch::Generated(series, indices) => {
-                self.cases.extend(indices.clone().map(|index| load(series.program(index).into())))
+                for index in indices.clone() {
+                    self.cases.push(load(series.case(index)?.0));
+                }
             }
             Batch::Written(texts) => {
                 for text in texts {

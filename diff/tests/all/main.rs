@@ -12,6 +12,7 @@ mod shards;
 mod validate;
 mod validate_example;
 mod validate_library;
+mod webassembly;
 mod workflows;
 
 use serde_json::Value;

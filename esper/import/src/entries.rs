@@ -2,9 +2,10 @@
 
 use crate::module::Module;
 use crate::state::{State, define_body};
-use crate::{Export, Imported, library};
+use crate::{Export, Imported, Item, library};
 use esper_ir::Type::{I32, Ptr};
 use esper_ir::{Block, Decls, Diagnostic, Linkage, Signature, Symbol, Unit, Values, abi, text};
+use wasmparser::ExternalKind;
 
 /// What the importer's own symbols, the runtime's, the C library's and LLVM's start with.
 const TAKEN_PREFIXES: [&str; 6] = ["func.", "wasm.", "wasi.", abi::PREFIX, "_", "llvm."];
@@ -88,6 +89,24 @@ impl Entries {
             })?;
         }
         let command = self.command.map(|(main, _)| main);
-        Ok(Imported { unit, exports, command, instantiate, release })
+        Ok(Imported { unit, exports, items: items(module, state), command, instantiate, release })
     }
+}
+
+fn items(module: &Module, state: &State) -> Vec<(String, Item)> {
+    let item = |kind, index: usize| match kind {
+        ExternalKind::Global => {
+            let global = &module.globals[index];
+            let variable = state.globals[index].map(|symbol| Item::Variable(global.ty, symbol));
+            variable.or(Some(Item::Constant(global.ty, global.bits)))
+        }
+        ExternalKind::Memory => {
+            let (symbols, memory) = (&state.memories[index], &module.memories[index]);
+            let limits = (memory.initial, memory.maximum);
+            Some(Item::Memory { base: symbols.base, length: symbols.length, limits })
+        }
+        _ => None,
+    };
+    let exports = module.other_exports.iter();
+    exports.filter_map(|e| Some((e.name.to_owned(), item(e.kind, e.index as usize)?))).collect()
 }

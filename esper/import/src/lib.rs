@@ -11,7 +11,7 @@ mod module;
 mod state;
 mod wasi;
 
-use esper_ir::{Diagnostic, Symbol, Unit};
+use esper_ir::{Diagnostic, Symbol, Type, Unit};
 use module::Module;
 use state::State;
 pub use wasi::fixed_wasi_answer;
@@ -54,6 +54,8 @@ pub struct Imported {
     pub unit: Unit,
     /// The exported functions, in the module's order.
     pub exports: Vec<Export>,
+    /// The exported globals and memories, by name.
+    pub items: Vec<(String, Item)>,
     /// `$main`, if the module is a WASI command.
     pub command: Option<Symbol>,
     /// A private function that replaces the instance with a fresh one, and runs its start function.
@@ -69,6 +71,29 @@ pub struct Export {
     pub function: Symbol,
     /// The exported function that calls it in a fresh instance.
     pub entry: Symbol,
+}
+
+/// Where the unit keeps an exported global or memory.
+pub enum Item {
+    /// An immutable global, and its bits.
+    Constant(Type, u64),
+    Variable(Type, Symbol),
+    /// The globals that hold its address and its length in bytes, and its limits in pages.
+    Memory {
+        base: Symbol,
+        length: Symbol,
+        limits: (u64, Option<u64>),
+    },
+}
+
+impl Item {
+    /// The type of a global.
+    pub fn ty(&self) -> Option<Type> {
+        match *self {
+            Item::Constant(ty, _) | Item::Variable(ty, _) => Some(ty),
+            Item::Memory { .. } => None,
+        }
+    }
 }
 
 /// Whether `bytes` start like a binary module or component.

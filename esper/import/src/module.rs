@@ -5,7 +5,7 @@ use crate::{Dialect, MAX_PAGES, MAX_TABLE_SIZE, Provided, Refusal, wasi};
 use esper_ir::{Code, Diagnostic, Signature, Type};
 use rustc_hash::FxHashMap;
 use wasmparser::{
-    CompositeInnerType, ConstExpr, DataKind, ElementItems, ElementKind, ExternalKind,
+    CompositeInnerType, ConstExpr, DataKind, ElementItems, ElementKind, Export, ExternalKind,
     FuncToValidate, FuncType, FunctionBody, Import, KnownCustom, Name, NameSectionReader, Operator,
     Parser, Payload, RecGroup, TableInit, TypeRef, ValType, ValidPayload, Validator,
     ValidatorResources,
@@ -47,7 +47,14 @@ pub struct Global {
 /// Sizes in pages.
 pub struct Memory {
     pub initial: u64,
-    pub maximum: u64,
+    pub maximum: Option<u64>,
+}
+
+impl Memory {
+    /// The most bytes that it may come to have.
+    pub fn limit(&self) -> u64 {
+        self.maximum.unwrap_or(MAX_PAGES).min(MAX_PAGES) << PAGE_BITS
+    }
 }
 
 pub struct Data<'a> {
@@ -71,6 +78,7 @@ pub struct Module<'a> {
     pub data: Vec<Data<'a>>,
     /// Of functions only.
     pub exports: Vec<(&'a str, u32)>,
+    pub other_exports: Vec<Export<'a>>,
     pub start: Option<u32>,
     /// Whether anyone may look at the state after a trap.
     pub outlives_traps: bool,
@@ -161,6 +169,8 @@ impl<'a> Module<'a> {
                     let export = export?;
                     if export.kind == ExternalKind::Func {
                         self.exports.push((export.name, export.index));
+                    } else {
+                        self.other_exports.push(export);
                     }
                 }
             }
@@ -217,16 +227,16 @@ impl<'a> Module<'a> {
     }
 
     fn add_import(&mut self, import: Import, dialect: Dialect) -> Result<(), Diagnostic> {
-        let provided = match dialect {
-            Dialect::Program => None,
-            Dialect::Script(provide) => provide(import.module, import.name),
+        let (provided, from_wasi) = match dialect {
+            Dialect::Program => (None, wasi::find(import.module, import.name)),
+            Dialect::Script(provide) => (provide(import.module, import.name), None),
         };
         let refusal = |problem: &str| {
             let (module, name) = (import.module.escape_debug(), import.name.escape_debug());
             Code::ImportUnresolved.says(format!("the module imports '{module}.{name}'{problem}"))
         };
         let signature = |ty: u32| &self.types[ty as usize].signature;
-        match (import.ty, provided, wasi::find(import.module, import.name)) {
+        match (import.ty, provided, from_wasi) {
             (TypeRef::Func(ty), None, Some(function)) => {
                 if *signature(ty) != function.signature() {
                     let (ours, theirs) = (function.signature(), signature(ty));
@@ -247,6 +257,9 @@ impl<'a> Module<'a> {
                 self.add_memory(initial, maximum)?;
             }
             (TypeRef::Table(_), Some(Provided::Table(size)), _) => self.add_table(size, 0)?,
+            _ if matches!(dialect, Dialect::Script(_)) => {
+                return Err(refusal(", which a script cannot share"));
+            }
             _ => return Err(refusal(", but esper provides only the functions of WASI preview 1")),
         }
         Ok(())
@@ -257,7 +270,7 @@ impl<'a> Module<'a> {
             let message = format!("a memory starts with {initial} pages; the limit is {MAX_PAGES}");
             return Err(Code::ImportLimit.says(message));
         }
-        self.memories.push(Memory { initial, maximum: maximum.unwrap_or(u64::MAX).min(MAX_PAGES) });
+        self.memories.push(Memory { initial, maximum });
         Ok(())
     }
 

@@ -12,7 +12,8 @@ use crate::session::Session;
 use crate::worker::protocol::{Choice, Failed, Order, Patience};
 use crate::worker::{Stopped, Worker};
 use anyhow::Result;
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -107,12 +108,20 @@ impl<'a> Jobs<'a> {
 
     /// Sorts a batch's failures and enters it in the ledger, or gives it back if some must wait.
     fn settle(&self, worker: &mut Worker, mut open: Open<'a>) -> Result<Option<Open<'a>>> {
+        // An outside generator takes long to make a unit again.
+        let mut units = HashMap::new();
         for (lane, failed) in std::mem::take(&mut open.failures) {
-            let index = open.indices.start + failed.member as u64;
-            let alone = || (self.units.program(index), self.units.origin(index..index + 1));
+            let unit = match units.entry(failed.member) {
+                Entry::Occupied(made) => made.into_mut(),
+                Entry::Vacant(place) => {
+                    place.insert(self.units.unit(open.indices.start + failed.member as u64)?)
+                }
+            };
+            let alone = || unit.clone();
             let together = || {
-                let programs = open.indices.clone().map(|index| self.units.program(index));
-                Ok(Some((compiled::combine(programs)?, self.units.origin(open.indices.clone()))))
+                let programs = open.indices.clone().map(|index| Ok(self.units.unit(index)?.0));
+                let combined = compiled::combine(programs.collect::<Result<Vec<_>>>()?)?;
+                Ok(Some((combined, self.units.origin(open.indices.clone()).into())))
             };
             match self.ledger.identify(worker, lane, &failed, alone, together) {
                 Ok(Sorted::Later) => open.failures.push((lane, failed)),

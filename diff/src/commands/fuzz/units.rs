@@ -3,7 +3,9 @@
 use super::options::Options;
 use crate::case::{Case, case_text, directive};
 use crate::commands::{files, triage};
+use crate::findings::Origin;
 use crate::hash;
+use crate::imported::{Generator, Original};
 use crate::worker::protocol::{Batch, Series};
 use anyhow::{Result, ensure};
 use esper_gen::Program;
@@ -26,6 +28,8 @@ pub struct Input {
     hash: u64,
     /// A case, as text.
     text: String,
+    /// What it was imported from.
+    module: Option<Vec<u8>>,
 }
 
 fn is_input(path: &Path) -> bool {
@@ -38,20 +42,24 @@ fn is_input(path: &Path) -> bool {
     !is_instance(folder) && triage::is_input(path)
 }
 
-/// A `.esp` file is itself, unless it is meant to be rejected. Any other is bytes for the generator,
+/// A `.esp` or WebAssembly file is itself, unless it is meant to be rejected. Any other is bytes for the generator,
 /// even if it reads as a unit: a fuzzer's changes to text can make its expectations wrong.
-fn read(path: &Path) -> Result<Option<String>> {
+fn read(path: &Path, seed: u64) -> Result<Vec<Input>> {
+    let input = |text: String, module| {
+        let hash = hash::stable(&[&seed.to_le_bytes(), text.as_bytes()]);
+        Input { path: path.to_owned(), hash, text, module }
+    };
     let bytes = files::read(path)?;
-    if !files::is_esp(path) {
+    if !files::is_esp(path) && !files::is_webassembly(path) {
         let case = Case::from_fuzzer_input(&bytes);
-        return Ok(Some(case_text(&case.program, &case.settings[0], |_| None)));
+        return Ok(vec![input(case_text(&case.program, &case.settings[0], |_| None), None)]);
     }
-    if directive(&String::from_utf8_lossy(&bytes), "error").next().is_some() {
-        return Ok(None);
+    if files::is_esp(path) && directive(&String::from_utf8_lossy(&bytes), "error").next().is_some()
+    {
+        return Ok(Vec::new());
     }
-    let file = files::CaseFile::new(path, &bytes, &[])?;
-    ensure!(!file.case.program.runs.is_empty(), files::NO_RUNS);
-    Ok(Some(file.text))
+    let cases = files::Contents::read(path, &bytes, &[])?.runnable()?;
+    Ok(cases.into_iter().map(|file| input(file.text, file.module)).collect())
 }
 
 impl Units {
@@ -62,12 +70,8 @@ impl Units {
             return Ok((Units::Generated(options.shape.series(seed)), skipped));
         }
         for path in files::walk(&options.from, is_input)? {
-            match read(&path) {
-                Ok(None) => {}
-                Ok(Some(text)) => {
-                    let hash = hash::stable(&[&seed.to_le_bytes(), text.as_bytes()]);
-                    inputs.push(Input { path, hash, text });
-                }
+            match read(&path, seed) {
+                Ok(read) => inputs.extend(read),
                 Err(error) => {
                     drop(skipped.insert(path.display().to_string(), format!("{error:#}")))
                 }
@@ -90,6 +94,7 @@ impl Units {
     /// About how many instructions a unit has, or 0 for the usual number.
     pub fn size(&self) -> u64 {
         match self {
+            Units::Generated(Series { size: 0, generator, .. }) => generator.unit_size() as u64,
             Units::Generated(series) => series.size as u64,
             Units::Stored(_) => 0,
         }
@@ -111,22 +116,30 @@ impl Units {
         }
     }
 
-    pub fn program(&self, index: u64) -> Program {
-        match self {
-            Units::Generated(series) => series.program(index),
+    /// Makes a unit again, for a finding.
+    pub fn unit(&self, index: u64) -> Result<(Program, Origin)> {
+        let (case, imported) = match self {
+            Units::Generated(series) => series.case(index)?,
             Units::Stored(inputs) => {
-                Case::parse(&inputs[index as usize].text, "unit.esp").expect("it was read").program
+                let Input { text, module, .. } = &inputs[index as usize];
+                let original = module.clone().map(|module| Original { module, case: text.clone() });
+                (Case::parse(text, "unit.esp")?, original)
             }
-        }
+        };
+        Ok((case.program, Origin { name: self.origin(index..index + 1), imported }))
     }
 
     /// How a finding names the units that showed it.
     pub fn origin(&self, indices: Range<u64>) -> String {
         let (first, last) = (indices.start, indices.end - 1);
+        let seed = |series: &Series| match series.generator {
+            Generator::Esper => format!("seed {}", series.seed),
+            other => format!("seed {} of {}", series.seed, other.name()),
+        };
         match (self, last - first) {
-            (Units::Generated(series), 0) => format!("unit {first} of seed {}", series.seed),
+            (Units::Generated(series), 0) => format!("unit {first} of {}", seed(series)),
             (Units::Generated(series), _) => {
-                format!("units {first} to {last} of seed {} together", series.seed)
+                format!("units {first} to {last} of {} together", seed(series))
             }
             (Units::Stored(inputs), 0) => inputs[first as usize].path.display().to_string(),
             (Units::Stored(inputs), more) => {

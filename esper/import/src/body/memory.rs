@@ -4,6 +4,7 @@
 //! all traps look alike, so a check can take on that of a later access which is sure to follow.
 
 use super::Translator;
+use super::bound::upper_bound;
 use super::locals::SpanId;
 use super::survey::Loop;
 use crate::module::PAGE_BITS;
@@ -30,8 +31,8 @@ struct Check {
     effects: u32,
     /// The address as an `i64`.
     wide: Value,
-    /// The instruction that adds `extent` to it.
-    end: Value,
+    /// The instruction that adds `extent` to it, unless the address is too small to need one.
+    end: Option<Value>,
     /// The pointer for the address, the base that it was made from, and where.
     pointer: Option<(Value, Value, SpanId)>,
 }
@@ -176,7 +177,7 @@ impl Translator<'_> {
     fn grow(&mut self, memory: u32) {
         let (view, symbols) = (self.view(memory), &self.state.memories[memory as usize]);
         let capacity = self.out.load_global(I64, symbols.capacity);
-        let limit = self.module.memories[memory as usize].maximum << PAGE_BITS;
+        let limit = self.module.memories[memory as usize].limit();
         let args = [view.base, view.length, capacity, self.out.constant(I64, limit), self.pop()];
         let grow = self.state.grow.expect("the module has a memory");
         self.call_with(grow.into(), args[..].into(), &[Ptr, I64, I64, I32]);
@@ -219,7 +220,7 @@ impl Translator<'_> {
         };
         let (address, view) = (self.pop(), self.view(memory));
         let extent = memarg.offset + u64::from(ty.bytes());
-        let least_length = self.module.memories[memory as usize].initial << PAGE_BITS;
+        let least_length = self.least_length(memory);
         let (start, offset) = match self.out.function.constant(address) {
             Some(address) if address + extent <= least_length => {
                 (view.base, address + memarg.offset)
@@ -231,6 +232,10 @@ impl Translator<'_> {
         }
         let offset = self.out.constant(I64, offset);
         self.out.push(Op::Index(I8.into(), start, offset), &[Ptr])
+    }
+
+    fn least_length(&self, memory: u32) -> u64 {
+        self.module.memories[memory as usize].initial << PAGE_BITS
     }
 
     fn checked_pointer(&mut self, view: View, address: Value, extent: u64) -> Value {
@@ -259,17 +264,22 @@ impl Translator<'_> {
         });
         let (wide, pointer) = match earlier.map(|index| (index, &mut self.checks.made[index])) {
             Some((index, check)) if check.extent >= extent => return index,
-            Some((index, check)) if (check.span, check.effects) == (span, effects) => {
+            Some((index, check @ &mut Check { end: Some(end), .. }))
+                if (check.span, check.effects) == (span, effects) =>
+            {
                 check.extent = extent;
                 let extent = self.out.constant(I64, extent);
-                self.out.function[check.end] = Op::Binary(BinaryOp::Add, check.wide, extent);
+                self.out.function[end] = Op::Binary(BinaryOp::Add, check.wide, extent);
                 return index;
             }
             Some((_, check)) => (check.wide, check.pointer),
             None => (self.out.convert(ConvertOp::Zext, I64, address), None),
         };
-        let size = self.out.constant(I64, extent);
-        let end = self.trap_past(view.length, wide, size);
+        let highest = upper_bound(&self.out.function, address);
+        let end = (highest + extent > self.least_length(view.memory)).then(|| {
+            let size = self.out.constant(I64, extent);
+            self.trap_past(view.length, wide, size)
+        });
         let check = Check { memory: view.memory, extent, span, effects, wide, end, pointer };
         self.checks.made.push(check);
         self.checks.latest[address] = self.checks.made.len() as u32;

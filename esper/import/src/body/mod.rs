@@ -1,5 +1,6 @@
 //! Translates function bodies.
 
+mod bound;
 mod control;
 mod locals;
 mod memory;
