@@ -1,6 +1,6 @@
 //! `esper-diff gate`, on scripts that change what the real `esper` does for some programs.
 
-use crate::{Folder, Ran, SMALL, corpus};
+use crate::{Folder, Ran, SMALL, corpus, finish, has};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -189,4 +189,35 @@ fn a_side_that_does_not_work_is_named() {
         .says("IR: stopped at its limit");
     assert_eq!(classes(&folder), ["generated/0.esp newly-failing", "hangs.esp newly-failing"]);
     folder.run("run out/generated/0.esp --lanes vm", 0);
+}
+
+/// In this repository, `cargo` "builds" a revision by copying its script.
+#[test]
+fn two_revisions_are_built_and_compared() {
+    if !has("git") {
+        return;
+    }
+    let folder = sides("", &format!("*) {NO_PASSES};;"));
+    let built = "\"$CARGO_TARGET_DIR/release\"";
+    folder.script("bin/cargo", &format!("mkdir -p {built} && cp esper {built}"));
+    folder.script("target/release/esper-diff", "exec \"$REAL\" \"$@\"");
+    folder.write("corpus/prints.esp", PRINTS);
+    let shell = |script: &str| {
+        let path = format!("{}:{}", folder.path("bin").display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("sh");
+        command.args(["-c", script, concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/gate")]);
+        command.current_dir(folder.path("")).env_remove("CARGO_TARGET_DIR");
+        finish(command.env("PATH", path).env("REAL", env!("CARGO_BIN_EXE_esper-diff")))
+    };
+    let commit =
+        "git add esper && git -c user.name=test -c user.email=test@localhost commit -m change";
+    shell(&format!("git init && cp base esper && {commit} && cp candidate esper && {commit}"))
+        .expect_status(0);
+    shell("\"$0\" HEAD~..HEAD --units 0 --behaviour-only").expect_status(0).says("1  changed\n");
+    shell(
+        "cp base target/release/esper && rm bin/cargo && \"$0\" HEAD~ --units 0 --behaviour-only",
+    )
+    .expect_status(0)
+    .says("1  identical");
+    shell("\"$0\" absent").expect_status(2).says("there is no revision 'absent'");
 }
