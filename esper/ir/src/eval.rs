@@ -6,6 +6,7 @@
 use crate::{BinaryOp, CompareOp, ConvertOp, OverflowOp, Type, UnaryOp};
 
 /// The positive, quiet NaN with no payload.
+#[inline]
 pub const fn nan(ty: Type) -> u64 {
     if matches!(ty, Type::F32) { 0x7fc0_0000 } else { 0x7ff8_0000_0000_0000 }
 }
@@ -22,16 +23,16 @@ pub fn to_f64(ty: Type, bits: u64) -> f64 {
 }
 
 /// `value` rounded to the float type `ty`.
-///
+#[inline]
+pub fn from_f64(ty: Type, value: f64) -> u64 {
+    if value.is_nan() { nan(ty) } else { round(ty, value) }
+}
+
 /// Computing an `f32` sum, product, quotient or root in `f64` and rounding it here is exact, because
 /// `f64` has more than twice the precision.
 #[inline]
-pub fn from_f64(ty: Type, value: f64) -> u64 {
-    match ty {
-        _ if value.is_nan() => nan(ty),
-        Type::F32 => (value as f32).to_bits().into(),
-        _ => value.to_bits(),
-    }
+fn round(ty: Type, value: f64) -> u64 {
+    if ty == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() }
 }
 
 #[inline]
@@ -59,11 +60,18 @@ pub fn unary(op: UnaryOp, ty: Type, a: u64) -> u64 {
 /// The result, or `None` if the operation traps.
 #[inline]
 pub fn binary(op: BinaryOp, ty: Type, a: u64, b: u64) -> Option<u64> {
+    let bits = binary_with_any_nan(op, ty, a, b)?;
+    Some(if op.makes_unspecified_nan() && is_nan(ty, bits) { nan(ty) } else { bits })
+}
+
+/// [`binary`], but an unspecified NaN is whichever one the host makes, which takes no test.
+#[inline]
+pub fn binary_with_any_nan(op: BinaryOp, ty: Type, a: u64, b: u64) -> Option<u64> {
     let width = ty.bits();
     let (signed_a, signed_b) = (ty.signed(a), ty.signed(b));
     let count = b as u32 & (width - 1);
     let rest = count.wrapping_neg() & (width - 1);
-    let float = |f: fn(f64, f64) -> f64| from_f64(ty, f(to_f64(ty, a), to_f64(ty, b)));
+    let float = |f: fn(f64, f64) -> f64| round(ty, f(to_f64(ty, a), to_f64(ty, b)));
     let bits = match op {
         BinaryOp::Add => a.wrapping_add(b),
         BinaryOp::Sub => a.wrapping_sub(b),
@@ -82,6 +90,8 @@ pub fn binary(op: BinaryOp, ty: Type, a: u64, b: u64) -> Option<u64> {
         BinaryOp::Shl => a << count,
         BinaryOp::ShrS => (signed_a >> count) as u64,
         BinaryOp::ShrU => a >> count,
+        // The optimiser does not see a 32-bit rotation in the general form.
+        BinaryOp::Rotl if ty == Type::I32 => (a as u32).rotate_left(count).into(),
         BinaryOp::Rotl => a << count | a >> rest,
         BinaryOp::Rotr => a >> count | a << rest,
         BinaryOp::Fadd => float(|x, y| x + y),
@@ -135,6 +145,13 @@ pub fn overflow(op: OverflowOp, ty: Type, a: u64, b: u64) -> (u64, bool) {
 /// Converts `a`. `ptoi` and `itop` keep all 64 bits; a caller with narrower pointers masks them.
 #[inline]
 pub fn convert(op: ConvertOp, from: Type, to: Type, a: u64) -> u64 {
+    let bits = convert_with_any_nan(op, from, to, a);
+    if op.makes_unspecified_nan() && is_nan(to, bits) { nan(to) } else { bits }
+}
+
+/// [`convert`], but with the host's NaN, as in [`binary_with_any_nan`].
+#[inline]
+pub fn convert_with_any_nan(op: ConvertOp, from: Type, to: Type, a: u64) -> u64 {
     let signed_max = (to.mask() >> 1) as i64;
     let bits = match op {
         ConvertOp::Sext => from.signed(a) as u64,
@@ -145,7 +162,7 @@ pub fn convert(op: ConvertOp, from: Type, to: Type, a: u64) -> u64 {
         ConvertOp::ItofU if to == Type::F32 => (a as f32).to_bits().into(),
         ConvertOp::ItofS => (from.signed(a) as f64).to_bits(),
         ConvertOp::ItofU => (a as f64).to_bits(),
-        ConvertOp::Fconv => from_f64(to, to_f64(from, a)),
+        ConvertOp::Fconv => round(to, to_f64(from, a)),
         ConvertOp::FtoiS => (to_f64(from, a) as i64).clamp(!signed_max, signed_max) as u64,
         ConvertOp::FtoiU => (to_f64(from, a) as u64).min(to.mask()),
     };

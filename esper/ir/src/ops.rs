@@ -222,6 +222,7 @@ impl CompareOp {
         })
     }
 
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, CompareOp::LtS | CompareOp::LeS | CompareOp::GtS | CompareOp::GeS)
     }
@@ -237,6 +238,7 @@ impl OverflowOp {
         }
     }
 
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, OverflowOp::AddS | OverflowOp::SubS | OverflowOp::MulS)
     }
