@@ -54,7 +54,7 @@ handler! {
                         }
                     )*};
                 }
-                perform!(0 1 2 3 4 5 6 7);
+                perform!(0 1 2 3 4 5 6 7 8);
                 None
             };
             registers.go_on(left)

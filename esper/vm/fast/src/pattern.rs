@@ -4,7 +4,7 @@ use crate::step::Step;
 use rustc_hash::FxHashMap;
 
 /// `dispatch.rs` has room for these.
-const MOST_STEPS: usize = 8;
+const MOST_STEPS: usize = 9;
 const MOST_FORMS: usize = 4096;
 
 /// A run of steps that one handler performs.
@@ -97,41 +97,50 @@ impl Expansion {
 
 /// The forms as a tree of their steps.
 pub struct Trie {
-    branches: FxHashMap<(u16, Step), Branch>,
+    /// Each step that some form has.
+    letters: FxHashMap<Step, Letter>,
+    branches: FxHashMap<(u16, Letter), Prefix>,
 }
 
-#[derive(Clone, Copy)]
-struct Branch {
+pub type Letter = u16;
+
+/// The start of some forms. The default is the empty one.
+#[derive(Clone, Copy, Default)]
+pub struct Prefix {
     number: u16,
     /// The form that ends here.
-    form: Option<u16>,
+    pub form: Option<u16>,
+    pub is_continued: bool,
 }
 
 impl Trie {
     pub fn new(forms: &[Form]) -> Trie {
+        let mut letters = FxHashMap::default();
         let mut branches = FxHashMap::with_capacity_and_hasher(forms.len(), Default::default());
-        for (number, form) in forms.iter().enumerate() {
+        for (form, number) in forms.iter().zip(0..) {
             let mut parent = 0;
             for (index, &step) in form.steps[..form.length].iter().enumerate() {
-                let fresh = Branch { number: branches.len() as u16 + 1, form: None };
-                let branch = branches.entry((parent, step)).or_insert(fresh);
+                let fresh = letters.len() as Letter;
+                let letter = *letters.entry(step).or_insert(fresh);
+                let fresh = Prefix { number: branches.len() as u16 + 1, ..Prefix::default() };
+                let prefix: &mut Prefix = branches.entry((parent, letter)).or_insert(fresh);
                 if index + 1 == form.length {
-                    branch.form = Some(number as u16);
+                    assert!(prefix.form.replace(number).is_none(), "the table has a form twice");
+                } else {
+                    prefix.is_continued = true;
                 }
-                parent = branch.number;
+                parent = prefix.number;
             }
         }
-        Trie { branches }
+        Trie { letters, branches }
     }
 
-    /// The number and the length of each form that `steps` starts with.
-    pub fn prefixes(&self, steps: &[Step]) -> impl Iterator<Item = (u16, usize)> {
-        let mut parent = 0;
-        let path = steps.iter().map_while(move |&step| {
-            let branch = self.branches.get(&(parent, step))?;
-            parent = branch.number;
-            Some(branch.form)
-        });
-        path.zip(1..).filter_map(|(form, length)| Some((form?, length)))
+    pub fn letter(&self, step: Step) -> Option<Letter> {
+        self.letters.get(&step).copied()
+    }
+
+    #[inline]
+    pub fn extend(&self, prefix: Prefix, letter: Letter) -> Option<Prefix> {
+        self.branches.get(&(prefix.number, letter)).copied()
     }
 }

@@ -1,7 +1,7 @@
 //! What each step does. Every handler gets its own copy of [`Registers::perform`] for each of its
 //! steps, and the optimiser cuts that, and `eval` with it, down to one operation on one type.
 
-use crate::step::{Mode, Source, Step, Stop};
+use crate::step::{Mode, Source, Step, Stop, UNGUARDED};
 use esper_ir::{BinaryOp, CompareOp, Symbol, Type, eval};
 use std::hint::{cold_path, select_unpredictable};
 use std::ptr;
@@ -91,15 +91,15 @@ impl Registers {
 
                 Step::Unary(op, ty) => self.write(ty, eval::unary(op, ty, self.read(ty))),
                 Step::Convert(op, from, to) => {
-                    self.write(to, eval::convert(op, from, to, self.read(from)));
+                    self.write(to, eval::convert_with_any_nan(op, from, to, self.read(from)));
                 }
                 Step::Binary(op, ty, source) => {
                     let (a, b) = (self.read(ty), self.operand(ty, source));
-                    self.write(ty, eval::binary(op, ty, a, b).ok_or(TRAP)?);
+                    self.write(ty, eval::binary_with_any_nan(op, ty, a, b).ok_or(TRAP)?);
                 }
                 Step::Reversed(op, ty, source) => {
                     let (a, b) = (self.operand(ty, source), self.read(ty));
-                    self.write(ty, eval::binary(op, ty, a, b).ok_or(TRAP)?);
+                    self.write(ty, eval::binary_with_any_nan(op, ty, a, b).ok_or(TRAP)?);
                 }
                 Step::Overflows(op, ty, source) => {
                     let (a, b) = (self.read(ty), self.operand(ty, source));
@@ -259,7 +259,10 @@ impl Registers {
         let end = index.wrapping_add(unsafe { self.word() }.into());
         if eval::compare(CompareOp::GtU, Type::I64, end, self.limit) {
             cold_path();
-            return Err(TRAP);
+            // SAFETY: this word was just read. Volatile keeps the test off the usual path.
+            if unsafe { self.code.sub(1).read_volatile() } != UNGUARDED {
+                return Err(TRAP);
+            }
         }
         Ok(())
     }
@@ -268,15 +271,15 @@ impl Registers {
     unsafe fn locate(&mut self, mode: Mode, index: u64) -> Result<*mut u8, Leave> {
         // SAFETY: see the `impl`.
         let start = unsafe {
-            if matches!(mode, Mode::Guarded) {
-                self.guard(index)?;
-            }
             match mode {
-                Mode::Pointer => pointer::<u8>(self.wide()),
-                _ => pointer::<u8>(self.base.wrapping_add(self.word().into())),
+                Mode::Pointer => self.wide(),
+                Mode::Sandbox => {
+                    self.guard(index)?;
+                    self.base.wrapping_add(self.word().into())
+                }
             }
         };
-        Ok(pointer(address(start).wrapping_add(index)))
+        Ok(pointer(start.wrapping_add(index)))
     }
 
     #[inline(always)]

@@ -7,6 +7,9 @@
 
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, OverflowOp, Type, UnaryOp};
 
+/// Accesses with and without a check are the same step, so that they need only one set of forms.
+pub const UNGUARDED: u32 = 0;
+
 /// Where an operand is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -23,10 +26,8 @@ pub enum Source {
 pub enum Mode {
     /// It adds a wide offset.
     Pointer,
-    /// It adds the pinned base and a word.
-    Based,
-    /// As [`Step::Guard`], and then as `Based`.
-    Guarded,
+    /// It checks as [`Step::Guard`] does, and then adds the pinned base and a word.
+    Sandbox,
 }
 
 /// Why the handlers give control back to the machine.
@@ -77,7 +78,7 @@ pub enum Step {
     Store(Type, Mode, Source),
     /// The accumulator, to the address in the source.
     StoreTo(Type, Mode, Source),
-    /// Traps if the accumulator plus a word is above the pinned limit.
+    /// Traps if the accumulator plus a word is above the pinned limit, unless the word is [`UNGUARDED`].
     Guard,
     /// Reads the pinned globals again.
     Repin,

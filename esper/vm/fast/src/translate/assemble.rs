@@ -1,17 +1,10 @@
 //! Collects steps, covers them with forms, and writes the code: for each form the address of its
 //! handler, and then the operands of its steps.
 
+use super::cover::{self, Choice, Piece};
 use crate::dispatch::{self, Handler, LONGEST_RUN};
-use crate::forms::FORMS;
-use crate::pattern::Trie;
 use crate::step::Step;
 use esper_ir::Value;
-use std::sync::LazyLock;
-
-/// What a step without a form costs, where a form costs 1.
-const RARE_COST: u32 = 4;
-
-static TRIE: LazyLock<Trie> = LazyLock::new(|| Trie::new(FORMS));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Label(pub u32);
@@ -41,14 +34,6 @@ pub struct Code {
     pub labels: Vec<u32>,
 }
 
-/// The best way to start at some line.
-#[derive(Clone, Copy, Default)]
-struct Choice {
-    cost: u32,
-    form: Option<u16>,
-    length: u16,
-}
-
 impl Assembler {
     /// With labels that are numbered from 0.
     pub fn with_labels(count: usize) -> Assembler {
@@ -75,7 +60,7 @@ impl Assembler {
         self.lines.push(Line { step, start, targets: start, end: start, keeps: None, starts_form });
     }
 
-    /// Drops the last step unless `value` turns out to be read from its slot.
+    /// Makes the last step optional unless `value` turns out to be read from its slot.
     pub fn only_for(&mut self, value: Value) {
         self.last_line().keeps = Some(value);
     }
@@ -105,32 +90,32 @@ impl Assembler {
         for &(line, _) in self.labels.iter().filter(|&&(_, is_used)| is_used) {
             self.lines[line as usize].starts_form = true;
         }
-        let mut kept: Vec<u32> = (0..self.lines.len() as u32).collect();
-        kept.retain(|&index| {
-            let line = &self.lines[index as usize];
-            line.starts_form || line.keeps.is_none_or(&is_read)
-        });
-        let choices = self.choose(&kept);
+        let piece = |line: &Line| {
+            let is_optional = line.keeps.is_some_and(|value| !is_read(value));
+            Piece::new(line.step, is_optional, line.starts_form)
+        };
+        let choices = cover::choose(&self.lines.iter().map(piece).collect::<Vec<_>>());
 
-        let mut words = Vec::with_capacity(self.words.len() + 2 * choices[0].cost as usize);
+        let mut words = Vec::with_capacity(self.words.len() + self.lines.len());
         let (mut offsets, mut targets) = (vec![0; self.lines.len()], Vec::new());
         let (mut next, mut run) = (0, 0);
-        while next < kept.len() {
-            let Choice { form, length, .. } = choices[next];
+        while next < self.lines.len() {
+            let Choice { form, length, performed, .. } = choices[next];
             if run == LONGEST_RUN {
-                let (jump, _) = TRIE.prefixes(&[Step::Jump]).next().expect("a jump has a form");
-                push_handler(&mut words, dispatch::handler_of(jump.into()));
+                push_handler(
+                    &mut words,
+                    cover::choose(&[Piece::new(Step::Jump, false, true)])[0].form,
+                );
                 words.push(0);
                 run = 0;
             }
-            offsets[kept[next] as usize] = words.len() as u32;
-            push_handler(
-                &mut words,
-                form.map_or(dispatch::rare, |f| dispatch::handler_of(f.into())),
-            );
-            run += 1;
-            for &index in &kept[next..next + usize::from(length)] {
-                let line = &self.lines[index as usize];
+            offsets[next] = words.len() as u32;
+            if performed != 0 {
+                push_handler(&mut words, form);
+                run += 1;
+            }
+            for index in (0..usize::from(length)).filter(|index| performed >> index & 1 != 0) {
+                let line = &self.lines[next + index];
                 if form.is_none() {
                     words.push(rare_steps.len() as u32);
                     rare_steps.push(line.step);
@@ -151,28 +136,6 @@ impl Assembler {
         }
         Code { words, labels }
     }
-
-    /// For each of the `kept` lines, the first form of the cheapest cover from there to the end.
-    fn choose(&self, kept: &[u32]) -> Vec<Choice> {
-        let steps: Vec<Step> = kept.iter().map(|&index| self.lines[index as usize].step).collect();
-        let (trie, mut end) = (&*TRIE, steps.len());
-        let mut choices = vec![Choice::default(); steps.len() + 1];
-        for first in (0..steps.len()).rev() {
-            let mut best =
-                Choice { cost: choices[first + 1].cost + RARE_COST, form: None, length: 1 };
-            for (form, length) in trie.prefixes(&steps[first..end]) {
-                let cost = choices[first + length].cost + 1;
-                if cost <= best.cost {
-                    best = Choice { cost, form: Some(form), length: length as u16 };
-                }
-            }
-            choices[first] = best;
-            if self.lines[kept[first] as usize].starts_form {
-                end = first;
-            }
-        }
-        choices
-    }
 }
 
 /// The words that read as `bits` on this host.
@@ -181,7 +144,8 @@ fn halves(bits: u64) -> [u32; 2] {
     [u32::from_ne_bytes([a, b, c, d]), u32::from_ne_bytes(rest)]
 }
 
-fn push_handler(words: &mut Vec<u32>, handler: Handler) {
+fn push_handler(words: &mut Vec<u32>, form: Option<u16>) {
+    let handler: Handler = form.map_or(dispatch::rare, |form| dispatch::handler_of(form.into()));
     let address = (handler as *const ()).expose_provenance().to_ne_bytes();
     words.extend(address.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)));
 }

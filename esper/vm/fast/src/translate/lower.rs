@@ -308,8 +308,7 @@ impl<'a> Lowering<'a, '_> {
     fn offset(&mut self, Address { mode, offset, reach, .. }: Address) {
         match mode {
             Mode::Pointer => self.code.wide(offset),
-            Mode::Based => self.code.words([offset as u32]),
-            Mode::Guarded => self.code.words([reach, offset as u32]),
+            Mode::Sandbox => self.code.words([reach, offset as u32]),
         }
     }
 }

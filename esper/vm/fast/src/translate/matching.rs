@@ -3,7 +3,7 @@
 use super::node::{Address, Comparison, Operand};
 use super::pinned::loaded_global;
 use super::select::Selection;
-use crate::step::Mode;
+use crate::step::{Mode, UNGUARDED};
 use esper_ir::entity::EntityRef;
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Op, Symbol, Type, Value};
 
@@ -65,7 +65,7 @@ impl Selection<'_> {
     /// The address that `access` loads from or stores to.
     pub fn address(&self, pointer: Value, access: Value) -> Address {
         let (index, offset) = self.split_offset(self.body.operand(pointer));
-        let plain = Address { mode: Mode::Pointer, index, offset, reach: 0 };
+        let plain = Address { mode: Mode::Pointer, index, offset, reach: UNGUARDED };
         self.based(plain, access).unwrap_or(plain)
     }
 
@@ -83,10 +83,10 @@ impl Selection<'_> {
         let offset = plain.offset.wrapping_add(before).wrapping_add(after);
         let is_pinned = self.is_current(base, pinned.base, self.horizons.before[access.index()]);
         (is_pinned && u32::try_from(offset).is_ok()).then_some(Address {
-            mode: Mode::Based,
+            mode: Mode::Sandbox,
             index,
             offset,
-            reach: 0,
+            reach: UNGUARDED,
         })
     }
 
@@ -127,6 +127,6 @@ impl Selection<'_> {
             return None;
         }
         let (index, reach) = self.split_offset(test.a);
-        Some((index, reach.try_into().ok()?))
+        Some((index, reach.try_into().ok().filter(|&reach| reach != UNGUARDED)?))
     }
 }

@@ -4,11 +4,12 @@
 //!    and conditions into their users.
 //! 2. `frame` gives each value a slot, which a block parameter shares with its arguments if it can.
 //! 3. `lower` makes steps, and skips the slot of a value that is used straight from an accumulator.
-//! 4. `assemble` covers the steps with as few forms as it can.
+//! 4. `assemble` writes the code, with the forms that `cover` finds cheapest.
 
 mod assemble;
 mod coalesce;
 mod control;
+mod cover;
 mod frame;
 mod lower;
 mod matching;

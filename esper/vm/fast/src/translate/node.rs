@@ -1,6 +1,6 @@
 //! A function as a list of nodes, each of which becomes a few steps.
 
-use crate::step::{Mode, Stop};
+use crate::step::{Mode, Stop, UNGUARDED};
 use esper_ir::entity::EntityRef;
 use esper_ir::{
     BinaryOp, Block, Call, Cfg, CompareOp, ConvertOp, Edge, Function, Loc, OverflowOp, Terminator,
@@ -25,7 +25,12 @@ pub struct Address {
 
 impl Address {
     pub fn absolute(address: u64) -> Address {
-        Address { mode: Mode::Pointer, index: Operand::Constant(0), offset: address, reach: 0 }
+        Address {
+            mode: Mode::Pointer,
+            index: Operand::Constant(0),
+            offset: address,
+            reach: UNGUARDED,
+        }
     }
 }
 

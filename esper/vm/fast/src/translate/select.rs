@@ -5,7 +5,7 @@ use super::Program;
 use super::node::{Address, Body, Node, Operand, Work, only_traps};
 use super::pinned::{Horizons, Pinned};
 use crate::memory::Memory;
-use crate::step::{Mode, Stop};
+use crate::step::{Mode, Stop, UNGUARDED};
 use esper_ir::entity::EntityRef;
 use esper_ir::{
     BinaryOp, Block, Cfg, ConvertOp, Edge, Function, Loc, Op, Terminator, Type, Types, Value,
@@ -126,7 +126,9 @@ impl<'a> Selection<'a> {
         let work = match function[inst] {
             Op::Call(call) => {
                 for (index, result) in function.results(inst).enumerate().skip(1) {
-                    self.push(Work::Load(Type::I64, self.transfer(index)), Some(result));
+                    if self.body.is_needed[result.index()] {
+                        self.push(Work::Load(Type::I64, self.transfer(index)), Some(result));
+                    }
                 }
                 self.push(Work::Call(&function[call], function.loc(inst), &[]), Some(inst));
                 self.charge(function.loc(inst));
@@ -255,9 +257,10 @@ impl<'a> Selection<'a> {
     fn push_guard(&mut self, index: Operand, reach: u32) {
         match self.body.nodes.last_mut().map(|node| &mut node.work) {
             Some(Work::Load(_, address) | Work::Store(_, address, _))
-                if address.mode == Mode::Based && address.index == index =>
+                if (address.mode, address.reach) == (Mode::Sandbox, UNGUARDED)
+                    && address.index == index =>
             {
-                (address.mode, address.reach) = (Mode::Guarded, reach);
+                address.reach = reach;
             }
             _ => self.push(Work::Guard(index, reach), None),
         }
