@@ -33,8 +33,8 @@ const BUILT_IN: &[Row] = &[
     Row("merge", "merge", 16, PLAIN, "split into several units, merge and run", || own(Interpreted::Merge)),
     Row("diagnostics", "diagnostics", 16, PLAIN, "put known errors into the unit, and check their codes", || own(PlantedErrors)),
 
-    Row("fast-vm", "fast-vm", 1, PLAIN, "the unchecked VM", || own(Fast::Unlimited)),
-    Row("fast-vm-opt", "fast-vm", 2, Standard, "the unchecked VM after -O2", || own(Fast::Unlimited)),
+    Row("fast-vm", "fast-vm", 2, PLAIN, "the unchecked VM", || own(Fast::Unlimited)),
+    Row("fast-vm-opt", "fast-vm", 4, Standard, "the unchecked VM after -O2", || own(Fast::Unlimited)),
     Row("fast-vm-limits", "fast-vm", 16, PLAIN, "the unchecked VM, which must meet tight limits where the checked one does", || own(Fast::Limited)),
 
     Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
