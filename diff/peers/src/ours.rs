@@ -54,9 +54,8 @@ fn executable(subject: &Subject, target: Target) -> Result<PathBuf> {
 /// The first round translates the functions, so the least time leaves that out, as for the peers.
 fn interpreting<'a>(subject: &'a Subject) -> Result<Column<'a>> {
     let unit = Box::leak(Box::new(unit(&subject.module, OptLevel::O2)?));
-    let limits = Limits { steps: u64::MAX, ..Limits::default() };
     // SAFETY: an imported unit is defined on every input.
-    let mut runner = unsafe { Runner::unchecked(unit, limits) }?;
+    let mut runner = unsafe { Runner::unchecked(unit, Limits::default()) }?;
     Ok(subject.short.timing(NAME, move |scale| {
         let status = runner.main("main", &["program", scale])?.status();
         ensure!(status == 0, "the program exits with {status}");
