@@ -27,6 +27,7 @@ impl Type {
         ["i8", "i16", "i32", "i64", "f32", "f64", "ptr"][self as usize]
     }
 
+    #[inline]
     pub fn from_name(name: &str) -> Option<Type> {
         Type::ALL.into_iter().find(|ty| ty.name() == name)
     }

@@ -31,7 +31,8 @@ impl Unit {
     }
 
     /// Gives a declared function its body, without verifying it.
-    pub fn define(&mut self, function: Symbol, body: Function) {
+    pub fn define(&mut self, function: Symbol, mut body: Function) {
+        body.shrink_to_fit();
         self.bodies[function] = Some(Box::new(body));
     }
 

@@ -6,6 +6,7 @@
 use super::cursor::{Cursor, Parsed, Stop};
 use super::outline::Item;
 use super::parser::Parser;
+use super::scope::Scope;
 use crate::{
     BinaryOp, Block, Builder, Call, CallRef, Callee, Code, CompareOp, ConvertOp, Diagnostic, Edge,
     Function, Loc, Op, OverflowOp, Symbol, Terminator, Type, UnaryOp, Value, Values, unknown_name,
@@ -14,44 +15,6 @@ use crate::{
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-
-/// The names of one kind in a body, numbered as they first appear.
-struct Scope<'a, T> {
-    numbers: FxHashMap<&'a str, u32>,
-    /// Each name, where it first appears, and its definition.
-    entries: Vec<(&'a str, Loc, Option<T>)>,
-}
-
-impl<'a, T: EntityRef> Scope<'a, T> {
-    fn new(capacity: usize) -> Self {
-        let numbers = FxHashMap::with_capacity_and_hasher(capacity, Default::default());
-        Scope { numbers, entries: Vec::with_capacity(capacity) }
-    }
-
-    fn mention(&mut self, name: &'a str, loc: Loc) -> T {
-        let number = *self.numbers.entry(name).or_insert_with(|| {
-            self.entries.push((name, loc, None));
-            self.entries.len() as u32 - 1
-        });
-        T::new(number as usize)
-    }
-
-    fn define(&mut self, name: &'a str, loc: Loc, definition: T) -> Parsed {
-        let number = self.mention(name, loc).index();
-        if self.entries[number].2.replace(definition).is_some() {
-            return Err(Code::BuildDuplicate.at(loc, format!("'{name}' is defined twice")).into());
-        }
-        Ok(())
-    }
-
-    fn undefined(&self) -> impl Iterator<Item = (&'a str, Loc)> {
-        self.entries.iter().filter(|entry| entry.2.is_none()).map(|entry| (entry.0, entry.1))
-    }
-
-    fn resolve(&self, mentioned: T) -> T {
-        self.entries[mentioned.index()].2.expect("undefined names are reported first")
-    }
-}
 
 type Results = SmallVec<[Type; 16]>;
 
@@ -72,21 +35,23 @@ pub(super) fn parse_body<'a>(
     params: &[Cursor<'a>],
     item: &Item<'a>,
 ) -> Parsed {
+    let length = item.lines().len();
     let mut body = BodyParser {
         builder: Builder::new(&parser.unit.decls, symbol),
         parser,
-        values: Scope::new(item.lines.len()),
-        labels: Scope::new(0),
+        values: Scope::new("", length, length),
+        labels: Scope::new("b", 0, length),
         annotations: Vec::new(),
         places: FxHashMap::default(),
     };
-    body.builder.function_mut().reserve(item.lines.len());
+    body.builder.function_mut().reserve(length);
+    body.builder.function_mut().reserve_names_and_places(length);
     body.builder.function_mut()[Block::ENTRY].terminator_loc = body.text_loc(&item.head);
     for (index, &(mut name)) in params.iter().enumerate() {
         let param = body.builder.params(Block::ENTRY)[index];
         body.define_value(name.loc(), name.value()?, param)?;
     }
-    for (index, &(mut line)) in item.lines.iter().enumerate() {
+    for (index, mut line) in item.lines().enumerate() {
         body.builder.set_loc(body.text_loc(&line));
         if !line.is_at(b'%') && line.ends_in_colon() {
             body.label(&mut line, index == 0)?;
@@ -133,7 +98,7 @@ impl<'a> BodyParser<'_, 'a> {
         for (loc, mentioned, written) in annotations {
             let actual = function.ty(values.resolve(mentioned));
             if actual != written {
-                let name = values.entries[mentioned.index()].0;
+                let name = values.name(mentioned);
                 let message = format!("'%{name}' is {actual}, but {written} is needed here");
                 found.push(Code::BuildTypeMismatch.at(loc, message));
             }
@@ -187,10 +152,10 @@ impl<'a> BodyParser<'_, 'a> {
             })?;
         }
         let (loc, name) = (line.loc(), line.name("an operation")?);
-        let mut results = Values::new();
+        let mut results = 0..0;
         if let Some((op, types)) = self.operation(name, line)? {
-            let inst = self.builder.push(op, &types);
-            results.extend(self.builder.function().results(inst));
+            let first = self.builder.push(op, &types).index();
+            results = first..first + types.len();
         } else if let Some(terminator) = self.terminator(name, line)? {
             self.builder.terminate(terminator);
         } else {
@@ -206,8 +171,8 @@ impl<'a> BodyParser<'_, 'a> {
                 format!("'{name}' has {} results here, not {}", results.len(), names.len());
             return Err(Code::BuildArity.at(names[0].0, message).into());
         }
-        let mut named = names.into_iter().zip(results);
-        named.try_for_each(|((loc, name), result)| self.define_value(loc, name, result))
+        let mut named = names.iter().zip(results.map(Value::new));
+        named.try_for_each(|(&(loc, name), result)| self.define_value(loc, name, result))
     }
 
     fn place(&mut self, cursor: &mut Cursor) -> Parsed {

@@ -1,6 +1,6 @@
 //! Reads the tokens of one line.
 
-use super::{is_name, is_name_byte, parse_literal};
+use super::{is_name_byte, parse_literal};
 use crate::{Code, Diagnostic, Loc, Signature, Type};
 
 /// Why the parser gave up on a declaration or a body.
@@ -27,6 +27,7 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline]
     pub fn new(line: &'a str, number: u32) -> Cursor<'a> {
         let mut cursor = Cursor { line, at: 0, number };
         cursor.advance(0);
@@ -69,6 +70,7 @@ impl<'a> Cursor<'a> {
         code.trim_ascii_end().ends_with(b":")
     }
 
+    #[cold]
     pub fn unexpected<T>(&self, expected: &str) -> Parsed<T> {
         let rest = &self.line[self.at..];
         let found = match rest.chars().next() {
@@ -96,7 +98,12 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn expect(&mut self, punctuation: &str) -> Parsed {
-        if self.eat(punctuation) { Ok(()) } else { self.unexpected(&format!("'{punctuation}'")) }
+        if self.eat(punctuation) { Ok(()) } else { self.missing(punctuation) }
+    }
+
+    #[cold]
+    fn missing(&self, token: &str) -> Parsed {
+        self.unexpected(&format!("'{token}'"))
     }
 
     /// The run of name characters here; empty if there is none.
@@ -110,12 +117,15 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect_word(&mut self, word: &str) -> Parsed {
-        if self.eat_word(word) { Ok(()) } else { self.unexpected(&format!("'{word}'")) }
+        if self.eat_word(word) { Ok(()) } else { self.missing(word) }
     }
 
+    #[inline]
     pub fn name(&mut self, what: &str) -> Parsed<&'a str> {
-        let start = *self;
-        Some(self.word()).filter(|word| is_name(word)).map_or_else(|| start.unexpected(what), Ok)
+        match self.rest() {
+            [b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => Ok(self.word()),
+            _ => self.unexpected(what),
+        }
     }
 
     /// The name after `%`.
@@ -140,6 +150,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline]
     pub fn value_type(&mut self) -> Parsed<Type> {
         let loc = self.loc();
         let name = self.name("a type")?;

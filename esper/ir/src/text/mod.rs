@@ -6,13 +6,24 @@ mod literal;
 mod outline;
 mod parser;
 mod printer;
+mod scope;
 
 pub use literal::{Literal, parse_hex, parse_literal};
 pub use parser::{parse, parse_bytes, read_file};
 pub use printer::{FunctionText, Names, TypeText};
 
-const fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.'
+#[inline]
+fn is_name_byte(byte: u8) -> bool {
+    // One load, for the parser's hottest test.
+    static TABLE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
+            byte += 1;
+        }
+        table
+    };
+    TABLE[usize::from(byte)]
 }
 
 /// Whether `name` can name a value.

@@ -17,14 +17,28 @@ pub(super) struct Item<'a> {
     /// The item's first line, after the keyword.
     pub head: Cursor<'a>,
     /// The lines up to the closing brace or the next item, without blanks and comments.
-    pub lines: Vec<Cursor<'a>>,
+    lines: Vec<Line>,
+    text: &'a str,
     pub closing_brace: Option<Cursor<'a>>,
 }
 
-impl Item<'_> {
+/// A range of the text. It is far smaller than a cursor, and all lines are held at once.
+struct Line {
+    start: u32,
+    end: u32,
+    number: u32,
+}
+
+impl<'a> Item<'a> {
+    pub fn lines(&self) -> impl ExactSizeIterator<Item = Cursor<'a>> + DoubleEndedIterator {
+        self.lines.iter().map(|line| {
+            Cursor::new(&self.text[line.start as usize..line.end as usize], line.number)
+        })
+    }
+
     /// For an item that has no body.
     pub fn expect_one_line(&self) -> Parsed {
-        match self.lines.first().or(self.closing_brace.as_ref()) {
+        match self.lines().next().or(self.closing_brace) {
             Some(stray) => stray.unexpected(DECLARATION),
             None => Ok(()),
         }
@@ -32,7 +46,7 @@ impl Item<'_> {
 
     pub fn expect_closed(&self) -> Parsed {
         let Some(mut brace) = self.closing_brace else {
-            let last = self.lines.last().unwrap_or(&self.head);
+            let last = self.lines().next_back().unwrap_or(self.head);
             return Err(Code::ParseSyntax.at(last.loc(), "expected '}' after this line").into());
         };
         brace.expect("}")?;
@@ -53,14 +67,17 @@ pub(super) fn outline(text: &str) -> (Vec<Item<'_>>, Vec<Cursor<'_>>) {
             continue;
         }
         if let Some((keyword, head)) = item_start(cursor) {
-            items.push(Item { keyword, head, lines: Vec::new(), closing_brace: None });
+            items.push(Item { keyword, head, lines: Vec::new(), text, closing_brace: None });
             is_skipping = false;
             continue;
         }
         let has_body = |item: &&mut Item| item.keyword == Keyword::Func;
         match items.last_mut().filter(has_body).filter(|item| item.closing_brace.is_none()) {
             Some(item) if cursor.is_at(b'}') => item.closing_brace = Some(cursor),
-            Some(item) => item.lines.push(cursor),
+            Some(item) => {
+                let start = (line.as_ptr().addr() - text.as_ptr().addr()) as u32;
+                item.lines.push(Line { start, end: start + line.len() as u32, number });
+            }
             None if is_skipping => {}
             None => {
                 strays.push(cursor);
@@ -71,7 +88,11 @@ pub(super) fn outline(text: &str) -> (Vec<Item<'_>>, Vec<Cursor<'_>>) {
     (items, strays)
 }
 
+#[inline]
 fn item_start(mut cursor: Cursor) -> Option<(Keyword, Cursor)> {
+    if cursor.is_at(b'%') {
+        return None;
+    }
     let keyword = match cursor.word() {
         "esper" => Keyword::Esper,
         "source" => Keyword::Source,

@@ -1,0 +1,71 @@
+//! The names of one kind in a body, numbered as they first appear.
+
+use super::cursor::Parsed;
+use crate::{Code, Loc};
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+
+pub(super) struct Scope<'a, T> {
+    /// For each name, one more than its number.
+    numbers: FxHashMap<&'a str, u32>,
+    /// The same for `prefix` and a count, which is what programs write and needs no hashing.
+    counted: Vec<u32>,
+    prefix: &'static str,
+    /// Each name, where it first appears, and its definition.
+    entries: Vec<(&'a str, Loc, Option<T>)>,
+}
+
+impl<'a, T: EntityRef> Scope<'a, T> {
+    /// For about `expected` names, in a body of this many `lines`.
+    pub fn new(prefix: &'static str, expected: usize, lines: usize) -> Self {
+        let numbers = FxHashMap::with_capacity_and_hasher(expected, Default::default());
+        Scope { numbers, counted: vec![0; lines], prefix, entries: Vec::with_capacity(expected) }
+    }
+
+    /// The count in `name`, if no other name spells the same one.
+    #[inline]
+    fn count_in(&self, name: &str) -> Option<usize> {
+        match name.strip_prefix(self.prefix)?.as_bytes() {
+            [] | [b'0', _, ..] => None,
+            digits => digits.iter().try_fold(0, |count: usize, digit| {
+                let count = 10 * count + usize::from(digit.wrapping_sub(b'0'));
+                (digit.is_ascii_digit() && count < self.counted.len()).then_some(count)
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn mention(&mut self, name: &'a str, loc: Loc) -> T {
+        let number = match self.count_in(name) {
+            Some(count) => &mut self.counted[count],
+            None => self.numbers.entry(name).or_default(),
+        };
+        if *number == 0 {
+            self.entries.push((name, loc, None));
+            *number = self.entries.len() as u32;
+        }
+        T::new(*number as usize - 1)
+    }
+
+    #[inline]
+    pub fn define(&mut self, name: &'a str, loc: Loc, definition: T) -> Parsed {
+        let number = self.mention(name, loc).index();
+        if self.entries[number].2.replace(definition).is_some() {
+            return Err(Code::BuildDuplicate.at(loc, format!("'{name}' is defined twice")).into());
+        }
+        Ok(())
+    }
+
+    pub fn undefined(&self) -> impl Iterator<Item = (&'a str, Loc)> {
+        self.entries.iter().filter(|entry| entry.2.is_none()).map(|entry| (entry.0, entry.1))
+    }
+
+    pub fn name(&self, mentioned: T) -> &'a str {
+        self.entries[mentioned.index()].0
+    }
+
+    #[inline]
+    pub fn resolve(&self, mentioned: T) -> T {
+        self.entries[mentioned.index()].2.expect("undefined names are reported first")
+    }
+}
