@@ -7,7 +7,7 @@ use crate::emit::{Emitter, Frame};
 use crate::lower::{Address, Lowering};
 use crate::machine::{Body, Constant, Reg, Span, VReg};
 use crate::switch::Comparison;
-use esper_ir::{Symbol, Type, Value};
+use esper_ir::{OverflowOp, Symbol, Type, Value};
 
 /// What an instruction of the [`Body`] does.
 #[derive(Clone, Copy)]
@@ -45,8 +45,6 @@ pub trait Operands {
 
 /// A processor. This trait selects its instructions; the others write them out.
 pub trait Isa: Instructions + Frames + Jumps + Copy {
-    /// Whether an [`Address`] can have a symbol for its base.
-    const ADDRESSES_SYMBOLS: bool;
     /// Whether an [`Address`] can extend a 32-bit index.
     const EXTENDS_INDICES: bool;
     /// Whether an index and an offset together cost nothing.
@@ -56,6 +54,10 @@ pub trait Isa: Instructions + Frames + Jumps + Copy {
     fn compute(l: &mut Lowering<Self>, inst: Value);
     /// Whether `condition` is non-zero.
     fn test(l: &mut Lowering<Self>, condition: Value) -> Self::Test;
+    /// Whether the instruction just before has overflowed, if it leaves that in the flags.
+    fn test_overflow(op: OverflowOp, ty: Type) -> Option<Self::Test>;
+    /// Whether one instruction makes this float, without loading it.
+    fn is_short_float(bits: u64) -> bool;
     /// Loads an integer zero-extended.
     fn load(l: &mut Lowering<Self>, ty: Type, dst: VReg, address: Address);
     fn store(l: &mut Lowering<Self>, pointer: Value, value: Value);

@@ -2,7 +2,8 @@
 //!
 //! It is still in SSA form. Each block ends in a terminator that writes nothing, definitions come
 //! before their uses in block order, and every block but the first has an earlier predecessor.
-//! Condition flags never outlive an instruction, so a move may go between any two.
+//! Condition flags outlive an instruction only into one without operands, where the only moves are
+//! stores. Any other move may change them.
 
 use esper_ir::entity::{PrimaryMap, entity_impl};
 use esper_ir::{Symbol, Type};
@@ -164,6 +165,8 @@ entity_impl!(VReg, "r");
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Constant {
     Bits(u64),
+    /// The 8 bytes at this offset in the pool of floats.
+    Pooled(Symbol, u32),
     Symbol(Symbol),
     /// The address at this offset in the function's slots.
     Slot(u32),

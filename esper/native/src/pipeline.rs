@@ -56,12 +56,14 @@ pub fn compile<I: Isa>(
     for (symbol, function) in unit.functions() {
         pipeline.compile_function(symbol, function)?;
     }
-    let Pipeline { mut object, eh_frame, dwarf, .. } = pipeline;
+    // The braces free the other tables before the file is put together.
+    let Pipeline { mut object, eh_frame, dwarf, .. } = { pipeline };
     for (symbol, global) in unit.decls.globals() {
         if unit.decls[symbol].linkage != Linkage::Extern {
             object.define_global(context, symbol, global);
         }
     }
+    object.define_pool();
     eh_frame.finish(&mut object);
     dwarf.map_or(Ok(()), |dwarf| dwarf.finish(&mut object))?;
     Ok(elf::write(&object, options.target.arch()))

@@ -33,6 +33,18 @@ fn mem(e: &Emitter, address: &Address) -> Mem {
     Mem { base, index, offset: e.stack_offset(address.base) + address.offset }
 }
 
+fn transfer(e: &mut Emitter, access: Access, reg: Reg, address: &Address) {
+    let Base::Symbol(symbol) = address.base else {
+        let mem = mem(e, address);
+        return Encoder(e.asm).access(access, reg, mem);
+    };
+    let decls = e.context.decls;
+    // The pool is not among the declarations, and holds whole words.
+    let global = decls.symbols().get(symbol).and_then(|decl| decl.global());
+    let align = global.map_or(8, |global| decls.types.align_of(global.ty));
+    Encoder(e.asm).access_local(access, reg, symbol, address.offset, align);
+}
+
 fn put(e: &mut Emitter, word: &Word, rest: u32) {
     let word = filled(e, word) | rest;
     Encoder(e.asm).word(word);
@@ -52,16 +64,21 @@ impl Instructions for Arm64 {
             }
             Inst::Overflow { ref word, cond, dst, flag } => {
                 put(e, word, rd(e.reg(dst)));
-                let set = Word::new(op::CSINC | rn(ZERO) | rm(ZERO));
-                put(e, &set, (!cond).field() | rd(e.reg(flag)));
+                if let Some(flag) = flag {
+                    let set = Word::new(op::CSINC | rn(ZERO) | rm(ZERO));
+                    put(e, &set, (!cond).field() | rd(e.reg(flag)));
+                }
             }
-            Inst::Load { access, dst, ref address } => {
-                let (dst, mem) = (e.reg(dst), mem(e, address));
-                Encoder(e.asm).access(access, dst, mem);
-            }
+            Inst::Load { access, dst, ref address } => transfer(e, access, e.reg(dst), address),
             Inst::Store { access, ref address, src } => {
-                let (src, mem) = (src.map_or(ZERO, |src| e.reg(src)), mem(e, address));
-                Encoder(e.asm).access(access, src, mem);
+                transfer(e, access, src.map_or(ZERO, |src| e.reg(src)), address);
+            }
+            Inst::LoadAddress {
+                dst,
+                address: Address { base: Base::Symbol(symbol), offset, .. },
+            } => {
+                let dst = e.reg(dst);
+                Encoder(e.asm).local_address(dst, symbol, offset);
             }
             Inst::LoadAddress { dst, ref address } => {
                 let (dst, mem) = (e.reg(dst), mem(e, address));
@@ -76,7 +93,7 @@ impl Instructions for Arm64 {
 
     fn emit_test(e: &mut Emitter, test: &Test) -> u32 {
         if let Some(jump) = test.shortcut {
-            return jump | rd(e.reg(test.word.sources[0].unwrap()));
+            return jump | test.word.sources[0].expand().map_or(0, |vreg| rd(e.reg(vreg)));
         }
         put(e, &test.word, 0);
         test.cond.jump()

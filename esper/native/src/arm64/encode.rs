@@ -3,7 +3,8 @@
 use super::{ADDRESS_SCRATCH, Arm64, ZERO};
 use crate::assembler::{Assembler, Jumps};
 use crate::machine::Reg;
-use esper_ir::Type;
+use crate::object::RelocKind;
+use esper_ir::{Symbol, Type};
 
 pub const ADD: u32 = 0x0b00_0000;
 pub const SUB: u32 = 0x4b00_0000;
@@ -344,6 +345,43 @@ impl Encoder<'_> {
             }
         };
         self.word(word | rd(reg) | rn(mem.base));
+    }
+
+    /// Finds the page with one instruction, which `word` then takes in `Rn`.
+    pub fn paged(
+        &mut self,
+        page: Reg,
+        word: u32,
+        kinds: [RelocKind; 2],
+        symbol: Symbol,
+        offset: i32,
+    ) {
+        for (kind, word) in kinds.into_iter().zip([ADRP | rd(page), word | rn(page)]) {
+            self.0.relocate(kind, symbol, offset);
+            self.word(word);
+        }
+    }
+
+    pub fn local_address(&mut self, to: Reg, symbol: Symbol, offset: i32) {
+        let add = arithmetic_imm(ADD | WIDE, 0).expect("0 is an immediate") | rd(to);
+        self.paged(to, add, [RelocKind::Page, RelocKind::InPage], symbol, offset);
+    }
+
+    /// Reaches into a private symbol, whose address is a multiple of `align`.
+    pub fn access_local(
+        &mut self,
+        access: Access,
+        reg: Reg,
+        symbol: Symbol,
+        offset: i32,
+        align: u64,
+    ) {
+        if (align | offset as u64).trailing_zeros() >= access.scale() {
+            let kinds = [RelocKind::Page, RelocKind::Access(access.scale() as u8)];
+            return self.paged(ADDRESS_SCRATCH, access.unplaced() | rd(reg), kinds, symbol, offset);
+        }
+        self.local_address(ADDRESS_SCRATCH, symbol, offset);
+        self.access(access, reg, Mem::at(ADDRESS_SCRATCH, 0));
     }
 
     /// Jumps over the next `count` instructions.

@@ -85,15 +85,16 @@ impl Frames for Arm64 {
         let mut a = Encoder(e.asm);
         match (constant, to.bank()) {
             (Constant::Bits(bits), Bank::Int) => a.mov_imm(to, bits),
-            (Constant::Bits(0), Bank::Float) => Arm64::copy(e.asm, to, ZERO),
             (Constant::Bits(bits), Bank::Float) => match op::float_imm(bits) {
                 Some(word) => a.word(word | rd(to)),
-                None => {
-                    a.mov_imm(SCRATCH, bits);
-                    Arm64::copy(e.asm, to, SCRATCH);
-                }
+                // Every other float is in the pool.
+                None => Arm64::copy(e.asm, to, ZERO),
             },
-            (Constant::Symbol(symbol), _) => address_of(e.asm, to, symbol, is_local),
+            (Constant::Pooled(pool, offset), bank) => {
+                a.access_local(Access::load(bank.widest()), to, pool, offset as i32, 8);
+            }
+            (Constant::Symbol(symbol), _) if is_local => a.local_address(to, symbol, 0),
+            (Constant::Symbol(symbol), _) => address_from_table(e.asm, to, symbol),
             (Constant::Slot(offset), _) => {
                 a.load_address(to, Mem::at(SP, e.frame.slots_offset + offset))
             }
@@ -187,7 +188,7 @@ impl Frames for Arm64 {
                 a.mov(x0, old);
             }
             Stub::AtomicStore => a.word(STLR | rd(x1) | rn(x0)),
-            Stub::WeakAddress { .. } => address_of(asm, x0, symbol, false),
+            Stub::WeakAddress { .. } => address_from_table(asm, x0, symbol),
         }
         Encoder(asm).word(op::RET);
     }
@@ -198,20 +199,9 @@ fn call_symbol(asm: &mut Assembler, symbol: Symbol) {
     Encoder(asm).word(op::BL);
 }
 
-fn address_of(asm: &mut Assembler, to: Reg, symbol: Symbol, is_local: bool) {
-    let (page, rest, word) = if is_local {
-        (
-            RelocKind::Page,
-            RelocKind::InPage,
-            op::arithmetic_imm(op::ADD | WIDE, 0).unwrap_or(op::UDF),
-        )
-    } else {
-        (RelocKind::Got, RelocKind::InGotPage, Access::load(Type::Ptr).unplaced())
-    };
-    asm.relocate(page, symbol, 0);
-    Encoder(asm).word(op::ADRP | rd(to));
-    asm.relocate(rest, symbol, 0);
-    Encoder(asm).word(word | rd(to) | rn(to));
+fn address_from_table(asm: &mut Assembler, to: Reg, symbol: Symbol) {
+    let load = Access::load(Type::Ptr).unplaced() | rd(to);
+    Encoder(asm).paged(to, load, [RelocKind::Got, RelocKind::InGotPage], symbol, 0);
 }
 
 /// Lowers the stack pointer by at most a page.

@@ -47,7 +47,7 @@ pub struct Test {
     /// Sets the flags.
     pub word: Word,
     pub cond: Cond,
-    /// A jump on `Rn` alone that makes the same test without flags.
+    /// A jump that needs no `word`: on `Rn` alone, or on the flags as they are.
     pub shortcut: Option<u32>,
 }
 
@@ -68,7 +68,7 @@ pub enum Inst {
         word: Word,
         cond: Cond,
         dst: VReg,
-        flag: VReg,
+        flag: Option<VReg>,
     },
     Load {
         access: Access,
@@ -121,7 +121,7 @@ impl Operands for Inst {
             }
             Inst::Overflow { word, dst, flag, .. } => {
                 word.add_operands(body);
-                body.write(flag);
+                flag.into_iter().for_each(|flag| body.write(flag));
                 body.write(dst);
             }
             Inst::Load { dst, address, .. } | Inst::LoadAddress { dst, address } => {

@@ -11,7 +11,6 @@ use crate::machine::{Bank, VReg};
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Op, OverflowOp, Type, UnaryOp, Value};
 
 impl Isa for Arm64 {
-    const ADDRESSES_SYMBOLS: bool = false;
     const EXTENDS_INDICES: bool = true;
     const ADDS_THREE: bool = false;
 
@@ -48,6 +47,15 @@ impl Isa for Arm64 {
             Op::Compare(op, a, b) => l.compare(op, a, b),
             _ => l.test_bits(condition, true),
         }
+    }
+
+    fn test_overflow(op: OverflowOp, ty: Type) -> Option<Test> {
+        let cond = overflow_condition(op, ty)?;
+        Some(Test { word: Word::new(op::UDF), cond, shortcut: Some(cond.jump()) })
+    }
+
+    fn is_short_float(bits: u64) -> bool {
+        bits == 0 || op::float_imm(bits).is_some()
     }
 
     fn load(l: &mut Lowering<Arm64>, ty: Type, dst: VReg, address: Address) {
@@ -306,19 +314,19 @@ impl Lowering<'_, Arm64> {
     fn overflow(&mut self, op: OverflowOp, inst: Value, a: Value, b: Value) {
         let (ty, is_signed) = (self.ty(inst), op.is_signed());
         let (dst, flag) = self.overflow_results(inst);
-        let (bits, carries) = match op.wrapping() {
-            BinaryOp::Add => (op::ADD, Cond::HS),
-            BinaryOp::Sub => (op::SUB, !Cond::HS),
-            _ => (op::MUL, Cond::HS),
+        let bits = match op.wrapping() {
+            BinaryOp::Add => op::ADD,
+            BinaryOp::Sub => op::SUB,
+            _ => op::MUL,
         };
-        if bits != op::MUL && ty.bits() >= 32 {
+        if let Some(cond) = overflow_condition(op, ty) {
             let a = self.reg(a);
             let word = self.arithmetic(bits | op::FLAGS | sf(ty), a, b);
-            let cond = if is_signed { Cond::VS } else { carries };
             return self.push(Inst::Overflow { word, cond, dst, flag });
         }
         let (a, b) = (self.extended(a, is_signed), self.extended(b, is_signed));
         self.push(Inst::Compute { word: Word::binary(bits | WIDE, a, b), dst });
+        let Some(flag) = flag else { return };
         // The exact result must be the extension of the wrapped one.
         let compare = COMPARE | WIDE;
         let word = match (ty, is_signed) {
@@ -400,6 +408,17 @@ impl Lowering<'_, Arm64> {
 }
 
 pub const COMPARE: u32 = op::SUB | op::FLAGS | op::rd(ZERO);
+
+/// What holds after an overflow, for the operations that have a form that sets the flags.
+fn overflow_condition(op: OverflowOp, ty: Type) -> Option<Cond> {
+    match op.wrapping() {
+        _ if ty.bits() < 32 => None,
+        BinaryOp::Add | BinaryOp::Sub if op.is_signed() => Some(Cond::VS),
+        BinaryOp::Add => Some(Cond::HS),
+        BinaryOp::Sub => Some(!Cond::HS),
+        _ => None,
+    }
+}
 
 fn zero_test(word: Word, jump_if_zero: Option<u32>, is_inverted: bool) -> Test {
     let (cond, inversion) = if is_inverted { (!Cond::EQ, op::NOT_ZERO) } else { (Cond::EQ, 0) };

@@ -5,7 +5,7 @@ use super::encode::{self as op, Cond, ftype, sf};
 use super::inst::{Inst, Test, Word};
 use super::select::COMPARE;
 use crate::lower::Lowering;
-use crate::machine::{Bank, Constant, VReg};
+use crate::machine::{Bank, VReg};
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Type, UnaryOp, Value};
 
 impl Lowering<'_, Arm64> {
@@ -32,7 +32,7 @@ impl Lowering<'_, Arm64> {
             BinaryOp::Fmin => op::FMIN,
             BinaryOp::Fmax => op::FMAX,
             _ => {
-                let mask = self.constant_reg(Bank::Float, Constant::Bits(ty.sign_bit()));
+                let mask = self.float_bits(ty.sign_bit());
                 let sign = self.computed(Bank::Float, Word::binary(op::AND_8B, b, mask));
                 let magnitude = self.computed(Bank::Float, Word::unary(op::FABS | ftype(ty), a));
                 return Word::binary(op::ORR_8B, magnitude, sign);

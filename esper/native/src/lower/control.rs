@@ -6,7 +6,7 @@ use crate::isa::{Action, Isa, Operands};
 use crate::layout::Part;
 use crate::machine::{self, Bank, Role, Span, VReg};
 use crate::switch::Case;
-use esper_ir::{Block, Edge, Loc, Terminator, Type, Value, abi};
+use esper_ir::{Block, Edge, Loc, Op, Terminator, Type, Value, abi};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -35,8 +35,12 @@ impl<I: Isa> Lowering<'_, I> {
         match *chains.ending(self.function, block) {
             Terminator::Jump(ref edge) => self.jump(from, edge, &[]),
             Terminator::Branch(condition, ref edges) => {
+                let (last, before) = (chains.last(block), self.out.body.insts.len());
                 edges.iter().for_each(|edge| self.prepare_edge(edge));
-                let test = I::test(self, condition);
+                let test = match self.out.body.insts.len() == before {
+                    true => self.test_at_end(last, condition),
+                    false => I::test(self, condition),
+                };
                 test.add_operands(&mut self.out.body);
                 self.finish(Action::Branch(test));
                 self.add_edges(from, edges);
@@ -76,14 +80,31 @@ impl<I: Isa> Lowering<'_, I> {
         }
     }
 
+    /// Tests a condition right after the last instruction of `block`.
     #[inline]
-    pub(super) fn lower_guard(&mut self, guard: Guard) {
+    fn test_at_end(&mut self, block: Block, condition: Value) -> I::Test {
+        if let Op::Extra(inst) = self.function[condition]
+            && let Op::Overflow(op, ..) = self.function[inst]
+            && self.function[block].insts.last() == Some(&inst)
+            && self.is_used_once(condition)
+            && let Some(test) = I::test_overflow(op, self.ty(inst))
+        {
+            // It must be computed, if only for its flags.
+            self.reg(inst);
+            return test;
+        }
+        I::test(self, condition)
+    }
+
+    #[inline]
+    pub(super) fn lower_guard(&mut self, block: Block, guard: Guard) {
         let is_described = self.context.options.debug_info;
         let loc = if is_described { self.function[guard.trap].terminator_loc } else { Loc::NONE };
         if self.out.traps.last() != Some(&loc) {
             self.out.traps.push(loc);
         }
-        let (test, trap) = (I::test(self, guard.condition), self.out.traps.len() as u32 - 1);
+        let (test, trap) =
+            (self.test_at_end(block, guard.condition), self.out.traps.len() as u32 - 1);
         test.add_operands(&mut self.out.body);
         self.finish(Action::Guard { test, passes_if: guard.traps_if_zero, trap });
     }

@@ -19,7 +19,7 @@ pub enum Base {
     Slots,
     /// The stack pointer, where arguments go.
     Outgoing,
-    /// A private global; never with an index.
+    /// A private global or the pool of floats; never with an index.
     Symbol(Symbol),
 }
 
@@ -140,8 +140,7 @@ impl<I: Isa> Lowering<'_, I> {
         let (base, offset) = match self.producer(sum.base) {
             Op::Slot(ty) if is_within(ty) => (Base::Slots, self.slot_offset(sum.base)),
             Op::Addr(symbol)
-                if I::ADDRESSES_SYMBOLS
-                    && index.is_none()
+                if index.is_none()
                     && decls[symbol].linkage == Linkage::Private
                     && decls[symbol].global().is_some_and(|global| is_within(global.ty)) =>
             {

@@ -154,7 +154,7 @@ impl<I: Isa> Lowering<'_, I> {
         while let Some(block) = rest {
             if let Some(guard) = self.out.layout.chains.guard(self.function, block) {
                 self.enter_terminator(block);
-                self.in_order(|l| l.lower_guard(guard));
+                self.in_order(|l| l.lower_guard(block, guard));
             }
             self.lower_insts(block);
             rest = self.out.layout.chains.previous(block);

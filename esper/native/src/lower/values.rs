@@ -224,8 +224,11 @@ impl<I: Isa> Lowering<'_, I> {
     /// The comparison behind a condition, if it is better made again than kept as a value.
     pub fn fusable_compare(&self, condition: Value) -> Op {
         // No truncation or extension changes whether a comparison's result is zero.
-        let op = self.function[self.root(condition)];
-        if matches!(op, Op::Compare(..)) && self.is_local(condition) { op } else { Op::Param }
+        match self.function[self.root(condition)] {
+            // From another block, it pays only if that keeps no more values alive.
+            op @ Op::Compare(_, _, b) if self.is_local(condition) || self.is_constant(b) => op,
+            _ => Op::Param,
+        }
     }
 
     #[inline]
@@ -258,11 +261,15 @@ impl<I: Isa> Lowering<'_, I> {
         if self.is_constant(a) { (b, a) } else { (a, b) }
     }
 
-    /// The terms of a 64-bit sum with a constant, if the current instruction can add them itself.
+    /// The terms of a 64-bit sum with a constant, if a comparison had better add them itself. It
+    /// does so for a narrow address whoever else uses the sum, since the access needs that address.
     #[inline]
     pub fn end_of_range(&self, sum: Value) -> Option<(Value, i64)> {
-        match self.fusable(sum) {
-            Op::Binary(BinaryOp::Add, start, size) if self.ty(sum) == Type::I64 => {
+        match self.producer(sum) {
+            Op::Binary(BinaryOp::Add, start, size)
+                if self.ty(sum) == Type::I64
+                    && (self.is_short(start) || self.is_used_once(sum) && self.is_local(sum)) =>
+            {
                 Some((start, self.signed_constant(size)?))
             }
             _ => None,
@@ -314,15 +321,16 @@ impl<I: Isa> Lowering<'_, I> {
         self.out.facts[root.index()].vreg.expand().unwrap_or_else(|| self.first_reg(root))
     }
 
-    /// The registers of the wrapped result and of the flag.
-    pub fn overflow_results(&mut self, inst: Value) -> (VReg, VReg) {
+    /// The registers of the wrapped result and, if it is wanted as a value, of the flag.
+    pub fn overflow_results(&mut self, inst: Value) -> (VReg, Option<VReg>) {
         let flag = self.function.results(inst).nth(1).expect("an overflow has two results");
-        (self.reg(inst), self.reg(flag))
+        (self.reg(inst), self.wanted(flag))
     }
 
     #[inline(never)]
     fn first_reg(&mut self, root: Value) -> VReg {
         let constant = match self.function[root] {
+            Op::Const(bits) if self.ty(root).is_float() => Some(self.float_constant(bits)),
             Op::Const(_) | Op::SizeOf(_) => self.constant(root).map(Constant::Bits),
             Op::Addr(symbol) => Some(Constant::Symbol(symbol)),
             Op::Slot(_) => Some(Constant::Slot(self.slot_offset(root))),
@@ -367,6 +375,19 @@ impl<I: Isa> Lowering<'_, I> {
 
     pub fn constant_reg(&mut self, bank: Bank, constant: Constant) -> VReg {
         self.out.body.vregs.push(VRegData { bank, constant: Some(constant) })
+    }
+
+    pub fn float_constant(&mut self, bits: u64) -> Constant {
+        if I::is_short_float(bits) {
+            return Constant::Bits(bits);
+        }
+        let (pool, offset) = self.symbols.pooled(bits);
+        Constant::Pooled(pool, offset)
+    }
+
+    pub fn float_bits(&mut self, bits: u64) -> VReg {
+        let constant = self.float_constant(bits);
+        self.constant_reg(Bank::Float, constant)
     }
 
     pub fn int_constant(&mut self, bits: u64) -> VReg {

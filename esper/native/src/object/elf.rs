@@ -243,6 +243,10 @@ fn reloc_type(arch: Arch, kind: RelocKind) -> RelocationType {
         RelocKind::Got => (R_X86_64_REX_GOTPCRELX, R_AARCH64_ADR_GOT_PAGE),
         RelocKind::Page => return R_AARCH64_ADR_PREL_PG_HI21,
         RelocKind::InPage => return R_AARCH64_ADD_ABS_LO12_NC,
+        RelocKind::Access(0) => return R_AARCH64_LDST8_ABS_LO12_NC,
+        RelocKind::Access(1) => return R_AARCH64_LDST16_ABS_LO12_NC,
+        RelocKind::Access(2) => return R_AARCH64_LDST32_ABS_LO12_NC,
+        RelocKind::Access(_) => return R_AARCH64_LDST64_ABS_LO12_NC,
         RelocKind::InGotPage => return R_AARCH64_LD64_GOT_LO12_NC,
     };
     if arch == Arch::X86_64 { x86_64 } else { arm64 }

@@ -66,6 +66,8 @@ pub enum RelocKind {
     /// On arm64, the distance to the target in pages, and then its offset in its page.
     Page,
     InPage,
+    /// The same offset, for a load or a store whose size has this logarithm.
+    Access(u8),
     /// On arm64, the offset of the target's table entry in its page.
     InGotPage,
 }
@@ -152,6 +154,13 @@ impl Object {
         let section = self.close(SectionKind::Relocated, Owner::Serves(symbol), 8);
         self.pointers.push((symbol, section));
         section
+    }
+
+    pub fn define_pool(&mut self) {
+        if let Some(pool) = self.symbols.pool.take() {
+            self.bytes.extend_from_slice(&pool.bytes);
+            self.close(SectionKind::ReadOnly, Owner::Defines(pool.symbol), 8);
+        }
     }
 
     pub fn define_global(&mut self, context: Context, symbol: Symbol, global: &Global) {

@@ -3,6 +3,7 @@
 use crate::lower::Context;
 use esper_ir::entity::PrimaryMap;
 use esper_ir::{Linkage, Symbol, abi};
+use rustc_hash::FxHashMap;
 use std::ops::{Index, Range};
 
 pub struct Entry {
@@ -13,12 +14,20 @@ pub struct Entry {
     pub is_runtime: bool,
 }
 
+/// The float constants that code loads, each once, in 8 bytes.
+pub(super) struct Pool {
+    pub symbol: Symbol,
+    pub bytes: Vec<u8>,
+    offsets: FxHashMap<u64, u32>,
+}
+
 /// A weak symbol that gets no definition may be missing altogether.
 #[derive(Default)]
 pub struct Symbols {
     entries: PrimaryMap<Symbol, Entry>,
     names: String,
     helpers: Vec<(&'static str, Symbol)>,
+    pub(super) pool: Option<Pool>,
 }
 
 impl Symbols {
@@ -49,6 +58,22 @@ impl Symbols {
         let symbol = declared.unwrap_or_else(|| self.add_extern(name, prefix));
         self.helpers.push((name, symbol));
         symbol
+    }
+
+    /// A private symbol and an offset from it, where these bits are to be found.
+    pub fn pooled(&mut self, bits: u64) -> (Symbol, u32) {
+        let pool = self.pool.take().unwrap_or_else(|| Pool {
+            // No symbol of a unit starts with a dot.
+            symbol: self.add(".floats", Linkage::Private),
+            bytes: Vec::new(),
+            offsets: FxHashMap::default(),
+        });
+        let Pool { symbol, bytes, offsets } = self.pool.insert(pool);
+        let offset = offsets.entry(bits).or_insert_with(|| {
+            bytes.extend_from_slice(&bits.to_le_bytes());
+            bytes.len() as u32 - 8
+        });
+        (*symbol, *offset)
     }
 
     pub fn name(&self, symbol: Symbol) -> &str {

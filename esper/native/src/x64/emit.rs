@@ -102,9 +102,11 @@ impl Instructions for X64 {
                 Encoder(e.asm).arithmetic(None, ty, dst, a, b);
             }
             Inst::Overflow { op, cond, ty, dst, flag, a, ref b } => {
-                let (dst, flag, a, b) = (e.reg(dst), e.reg(flag), e.reg(a), operand(e, b));
+                let (dst, a, b) = (e.reg(dst), e.reg(a), operand(e, b));
                 Encoder(e.asm).arithmetic(op, ty, dst, a, b);
-                Encoder(e.asm).set(cond, flag);
+                if let Some(flag) = flag.map(|flag| e.reg(flag)) {
+                    Encoder(e.asm).set(cond, flag);
+                }
             }
             Inst::WideMultiply { op, ty, wants_flag, b, .. } => {
                 let b = value(e, b);
@@ -148,7 +150,9 @@ impl Instructions for X64 {
     }
 
     fn emit_test(e: &mut Emitter, test: &Test) -> u32 {
-        let (ty, a, b) = (test.ty, rm(e, &test.a), operand(e, &test.b));
+        let (ty, Operand::Rm(a), b) = (test.ty, operand(e, &test.a), operand(e, &test.b)) else {
+            return test.cond.0.into();
+        };
         let mut x = Encoder(e.asm);
         match (test.how, a, b) {
             (Comparison::Sub, Rm::Reg(a), Operand::Imm(0)) => x.op(op::TEST.sized(ty), a, a),

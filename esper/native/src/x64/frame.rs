@@ -53,11 +53,11 @@ impl Frames for X64 {
         let mut x = Encoder(e.asm);
         match (constant, to.bank()) {
             (Constant::Bits(0), Bank::Int) => x.zero(to),
-            (Constant::Bits(0), Bank::Float) => x.op(op::XORPS, to, to),
             (Constant::Bits(bits), Bank::Int) => x.mov_imm(to, bits),
-            (Constant::Bits(bits), Bank::Float) => {
-                x.mov_imm(SCRATCH, bits);
-                x.transfer(Type::F64, to, SCRATCH);
+            // Every other float is in the pool.
+            (Constant::Bits(_), Bank::Float) => x.op(op::XORPS, to, to),
+            (Constant::Pooled(pool, offset), bank) => {
+                x.mov(bank.widest(), to, Rm::Symbol(RelocKind::Relative32, pool, offset as i32));
             }
             (Constant::Symbol(symbol), _) if is_local => {
                 x.op(op::LEA.wide(), to, Rm::Symbol(RelocKind::Relative32, symbol, 0));

@@ -45,6 +45,7 @@ pub enum Comparison {
 pub struct Test {
     pub how: Comparison,
     pub ty: Type,
+    /// With an immediate here, nothing is compared: the instruction before has set the flags.
     pub a: Src,
     pub b: Src,
     pub cond: Cond,
@@ -104,7 +105,7 @@ pub enum Inst {
         cond: Cond,
         ty: Type,
         dst: VReg,
-        flag: VReg,
+        flag: Option<VReg>,
         a: VReg,
         b: Src,
     },
@@ -272,7 +273,7 @@ impl Operands for Inst {
             }
             Inst::Overflow { op, dst, flag, a, ref b, .. } => {
                 two_address(body, op != Some(Alu::Sub), dst, a, b);
-                body.write(flag);
+                flag.into_iter().for_each(|flag| body.write(flag));
             }
             Inst::WideMultiply { low, high, a, b, .. } => {
                 body.fixed(a, Role::Read, RAX);

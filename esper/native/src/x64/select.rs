@@ -42,8 +42,12 @@ fn alu_of(op: BinaryOp) -> Option<Alu> {
     }
 }
 
+/// An unsigned product sets the carry as well as the overflow.
+fn overflow_condition(op: OverflowOp) -> Cond {
+    if op.is_signed() { Cond::OVERFLOW } else { Cond::BELOW }
+}
+
 impl Isa for X64 {
-    const ADDRESSES_SYMBOLS: bool = true;
     const EXTENDS_INDICES: bool = false;
     const ADDS_THREE: bool = true;
 
@@ -77,6 +81,15 @@ impl Isa for X64 {
             Op::Compare(op, a, b) => l.compare(op, a, b),
             _ => l.test_zero(condition, !Cond::EQUAL),
         }
+    }
+
+    fn test_overflow(op: OverflowOp, ty: Type) -> Option<Test> {
+        let (a, b, cond) = (Src::Imm(0), Src::Imm(0), overflow_condition(op));
+        Some(Test { how: Comparison::Sub, ty, a, b, cond })
+    }
+
+    fn is_short_float(bits: u64) -> bool {
+        bits == 0
     }
 
     fn load(l: &mut Lowering<X64>, ty: Type, dst: VReg, address: Address) {
@@ -297,18 +310,18 @@ impl Lowering<'_, X64> {
         let alu = alu_of(op.wrapping());
         if alu.is_none() && (!op.is_signed() || ty == Type::I8) {
             let (op, b) = (if op.is_signed() { Single::Imul } else { Single::Mul }, self.reg(b));
+            let high = flag.unwrap_or_else(|| self.int_temp());
             return self.push(Inst::WideMultiply {
                 op,
                 ty,
-                wants_flag: true,
+                wants_flag: flag.is_some(),
                 low: dst,
-                high: flag,
+                high,
                 a,
                 b,
             });
         }
-        let cond = if op.is_signed() { Cond::OVERFLOW } else { Cond::BELOW };
-        let b = self.source(b, ty);
+        let (cond, b) = (overflow_condition(op), self.source(b, ty));
         self.push(Inst::Overflow { op: alu, cond, ty, dst, flag, a, b });
     }
 

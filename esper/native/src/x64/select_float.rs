@@ -4,7 +4,7 @@ use super::X64;
 use super::encode::{self as op, Cond, Opcode};
 use super::inst::{Comparison, Form, Inst, Src, Test};
 use super::select::computed_as;
-use crate::lower::Lowering;
+use crate::lower::{Address, Base, Lowering};
 use crate::machine::{Bank, Constant, VReg};
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Features, Type, UnaryOp, Value, eval};
 
@@ -85,8 +85,13 @@ impl Lowering<'_, X64> {
         self.push_float(|dst| bitwise(op::ANDPS, dst, a, mask))
     }
 
-    fn float_bits(&mut self, bits: u64) -> VReg {
-        self.constant_reg(Bank::Float, Constant::Bits(bits))
+    fn float_source(&mut self, value: Value) -> Src {
+        match self.constant(value).map(|bits| self.float_constant(bits)) {
+            Some(Constant::Pooled(pool, offset)) => {
+                Src::Mem(Address::at(Base::Symbol(pool), offset))
+            }
+            _ => self.mem_or_value(value),
+        }
     }
 
     fn push_float(&mut self, make: impl FnOnce(VReg) -> Inst) -> VReg {
@@ -112,7 +117,7 @@ impl Lowering<'_, X64> {
             }
         };
         let (a, b) = if form == Form::Commutative { self.foldable_last(a, b) } else { (a, b) };
-        let (a, b) = (self.reg(a), self.mem_or_value(b));
+        let (a, b) = (self.reg(a), self.float_source(b));
         self.push(Inst::Float { opcode: opcode.scalar(ty), form, dst, a, b });
     }
 
@@ -125,7 +130,7 @@ impl Lowering<'_, X64> {
             CompareOp::Flt => (Comparison::Order, Cond::ABOVE, b, a),
             _ => (Comparison::Order, !Cond::BELOW, b, a),
         };
-        Test { how, ty: self.ty(a), a: Src::Value(self.reg(a)), b: self.mem_or_value(b), cond }
+        Test { how, ty: self.ty(a), a: Src::Value(self.reg(a)), b: self.float_source(b), cond }
     }
 
     pub(super) fn float_convert(&mut self, op: ConvertOp, to: Type, dst: VReg, value: Value) {
