@@ -4,6 +4,8 @@
 static size_t pack(uint8_t *to, size_t room, const uint8_t *from, size_t size, int level) {
     LZ4F_preferences_t preferences = {.compressionLevel = level};
     preferences.frameInfo.contentChecksumFlag = LZ4F_contentChecksumEnabled;
+    /* Linked blocks are hashed by the word, so they would differ between 32 and 64 bits. */
+    preferences.frameInfo.blockMode = LZ4F_blockIndependent;
     size_t length = LZ4F_compressFrame(to, room, from, size, &preferences);
     CHECK(!LZ4F_isError(length));
     return length;
