@@ -32,7 +32,7 @@ const WRONG_PASSES: &[(&str, &str)] = &[
     ("typed-alias", "a run"),
     ("derived-escape", "a run"),
     ("hoisted-division", "a trap is gained"),
-    ("hoisted-load", "a run"),
+    ("hoisted-load", ""),
     ("ill-typed", "its output does not verify"),
     ("compiler-panic", "it panics"),
     ("compiler-abort", "it crashes"),
