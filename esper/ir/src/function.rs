@@ -61,10 +61,11 @@ impl Function {
     }
 
     /// Gives back the room that growing has left unused, which is much of a large unit's memory.
-    pub(crate) fn shrink_to_fit(&mut self) {
+    pub fn shrink_to_fit(&mut self) {
         self.blocks.shrink_to_fit();
         self.calls.shrink_to_fit();
         self.ops.shrink_to_fit();
+        self.types.shrink_to_fit();
     }
 
     /// Makes room for the names and places of `values` values, for a reader that sets them all.

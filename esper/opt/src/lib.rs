@@ -177,5 +177,6 @@ fn run_on_each_function(passes: &[FunctionPass], unit: &mut Unit, trace: &mut Tr
             editor.trace.start(name);
             run(&mut editor);
         }
+        editor.function.shrink_to_fit();
     }
 }

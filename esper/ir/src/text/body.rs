@@ -39,8 +39,8 @@ pub(super) fn parse_body<'a>(
     let mut body = BodyParser {
         builder: Builder::new(&parser.unit.decls, symbol),
         parser,
-        values: Scope::new("", length, length),
-        labels: Scope::new("b", 0, length),
+        values: Scope::new(None, length, length),
+        labels: Scope::new(Some(b'b'), 0, length),
         annotations: Vec::new(),
         places: FxHashMap::default(),
     };

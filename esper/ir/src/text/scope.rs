@@ -10,14 +10,14 @@ pub(super) struct Scope<'a, T> {
     numbers: FxHashMap<&'a str, u32>,
     /// The same for `prefix` and a count, which is what programs write and needs no hashing.
     counted: Vec<u32>,
-    prefix: &'static str,
+    prefix: Option<u8>,
     /// Each name, where it first appears, and its definition.
     entries: Vec<(&'a str, Loc, Option<T>)>,
 }
 
 impl<'a, T: EntityRef> Scope<'a, T> {
     /// For about `expected` names, in a body of this many `lines`.
-    pub fn new(prefix: &'static str, expected: usize, lines: usize) -> Self {
+    pub fn new(prefix: Option<u8>, expected: usize, lines: usize) -> Self {
         let numbers = FxHashMap::with_capacity_and_hasher(expected, Default::default());
         Scope { numbers, counted: vec![0; lines], prefix, entries: Vec::with_capacity(expected) }
     }
@@ -25,9 +25,13 @@ impl<'a, T: EntityRef> Scope<'a, T> {
     /// The count in `name`, if no other name spells the same one.
     #[inline]
     fn count_in(&self, name: &str) -> Option<usize> {
-        match name.strip_prefix(self.prefix)?.as_bytes() {
+        let digits = match self.prefix {
+            Some(prefix) => name.as_bytes().strip_prefix(&[prefix])?,
+            None => name.as_bytes(),
+        };
+        match digits {
             [] | [b'0', _, ..] => None,
-            digits => digits.iter().try_fold(0, |count: usize, digit| {
+            _ => digits.iter().try_fold(0, |count: usize, digit| {
                 let count = 10 * count + usize::from(digit.wrapping_sub(b'0'));
                 (digit.is_ascii_digit() && count < self.counted.len()).then_some(count)
             }),
