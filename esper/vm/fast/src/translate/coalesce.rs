@@ -156,7 +156,8 @@ impl Lives {
             life.push((born, born + 1));
             tidy(&mut life);
             found.indices[value.index()] = found.lives.len() as u32;
-            found.lives.push(life.drain(..).collect());
+            found.lives.push(life.clone());
+            life.clear();
         }
         found
     }
