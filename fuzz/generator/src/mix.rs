@@ -64,6 +64,7 @@ weights! {
         object_copy          30   4 false,
         uninitialised        15   3 false,
         check                85  14 false,
+        checked_arithmetic   35   6 false,
         risky_division       50  10 false,
         assumption           40   5 false,
         dead_end             25   3 true,

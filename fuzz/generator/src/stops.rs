@@ -1,7 +1,7 @@
 //! Places where a run traps, and places where no run comes.
 
-use crate::generator::Generator;
-use esper_ir::{BinaryOp, CompareOp, Op, Signature, Symbol, Terminator, Type};
+use crate::{constants, generator::Generator};
+use esper_ir::{BinaryOp, CompareOp, Op, OverflowOp, Signature, Symbol, Terminator, Type};
 
 impl Generator<'_> {
     /// Whether the unit may have one more place at which runs stop, which this then counts.
@@ -45,6 +45,30 @@ impl Generator<'_> {
             let (condition, truth) = self.certainty();
             self.side_exit(condition, !truth, 0.0, fail);
         }
+    }
+
+    /// Arithmetic that traps at once if it overflows, which it does in at most about one run.
+    pub fn checked_arithmetic(&mut self) {
+        let ty = self.int_type();
+        // No sum, difference or product of these overflows even an `i8`.
+        let [mut a, b] = [(16, 8), (4, 2)].map(|(count, least)| {
+            let some = self.bounded(ty, count);
+            self.binary_with(BinaryOp::Add, some, least)
+        });
+        if self.dice.chance(40) && self.take_stop() {
+            self.body.may_trap = true;
+            self.report();
+            let extreme = self.constant(ty, constants::extreme(&self.dice, ty));
+            let is_usual = self.seldom_zero(Type::I32);
+            a = self.select(is_usual, a, extreme);
+        }
+        let (result, flag) = self.overflowing(self.dice.pick(OverflowOp::ALL), a, b);
+        let (condition, truth) = match self.dice.chance(70) {
+            true => (flag, true),
+            false => (self.compare_with(CompareOp::Eq, flag, 0), false),
+        };
+        self.side_exit(condition, truth, 0.0, |g| g.terminate(Terminator::Trap));
+        self.define(result);
     }
 
     /// A function that prints its argument and traps.
