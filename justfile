@@ -70,7 +70,7 @@ bench *args:
     cargo build --release --workspace --bin esper-peers --features esper-peers/peers
     target/release/esper-peers "$@"
 
-# Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, against_lld, unwinding, load, build, passes
+# Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, gate, against_lld, unwinding, load, build, passes
 bench-parts name="*": build
     cargo bench --workspace --bench "$1"
 
