@@ -1,63 +1,19 @@
-//! Memories and tables, and the checks that keep an access inside them.
-//!
-//! A memory never shrinks, so one check of an address serves every access that it dominates. And
-//! all traps look alike, so a check can take on that of a later access which is sure to follow.
+//! Memories and tables.
 
 use super::Translator;
-use super::bound::upper_bound;
-use super::locals::SpanId;
 use super::survey::Loop;
 use crate::module::PAGE_BITS;
 use crate::state::{ENTRY_REFERENCE, ENTRY_TYPE_ID, Segment};
 use esper_ir::Type::{F32, F64, I8, I16, I32, I64, Ptr};
-use esper_ir::entity::SecondaryMap;
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Op, Type, TypeRef, Value};
 use wasmparser::{MemArg, MemArgTarget, Operator};
 
 /// Where a memory is and how many bytes it has. It holds until the next call or `memory.grow`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct View {
-    memory: u32,
-    base: Value,
-    length: Value,
-}
-
-/// Proof that `extent` bytes from an address are inside a memory.
-#[derive(Clone, Copy)]
-struct Check {
-    memory: u32,
-    extent: u64,
-    span: SpanId,
-    effects: u32,
-    /// The address as an `i64`.
-    wide: Value,
-    /// The instruction that adds `extent` to it, unless the address is too small to need one.
-    end: Option<Value>,
-    /// The pointer for the address, the base that it was made from, and where.
-    pointer: Option<(Value, Value, SpanId)>,
-}
-
-#[derive(Default)]
-pub struct Checks {
-    pub view: Option<View>,
-    /// Counts what must not be skipped by a trap that belongs after it.
-    effects: u32,
-    made: Vec<Check>,
-    /// For an address, one more than the index of its latest check.
-    latest: SecondaryMap<Value, u32>,
-}
-
-impl Checks {
-    pub fn start(&mut self) {
-        self.view = None;
-        self.made.clear();
-        self.latest.clear();
-    }
-
-    pub fn forget_memory(&mut self) {
-        self.view = None;
-        self.effects = self.effects.wrapping_add(1);
-    }
+    pub memory: u32,
+    pub base: Value,
+    pub length: Value,
 }
 
 pub enum Access {
@@ -191,7 +147,9 @@ impl Translator<'_> {
 
     /// Notes a change to the instance, which matters only if that can be seen after a trap.
     pub(super) fn changed_state(&mut self) {
-        self.checks.effects = self.checks.effects.wrapping_add(self.module.outlives_traps.into());
+        if self.module.outlives_traps {
+            self.checks.note_effect();
+        }
     }
 
     /// Leaves a view only if it will hold on every iteration, and gets one if the loop can use it.
@@ -220,13 +178,8 @@ impl Translator<'_> {
         };
         let (address, view) = (self.pop(), self.view(memory));
         let extent = memarg.offset + u64::from(ty.bytes());
-        let least_length = self.least_length(memory);
-        let (start, offset) = match self.out.function.constant(address) {
-            Some(address) if address + extent <= least_length => {
-                (view.base, address + memarg.offset)
-            }
-            _ => (self.checked_pointer(view, address, extent), memarg.offset),
-        };
+        let (start, distance) = self.checked_pointer(view, address, extent);
+        let offset = memarg.offset.wrapping_add_signed(distance);
         if offset == 0 {
             return start;
         }
@@ -234,60 +187,8 @@ impl Translator<'_> {
         self.out.push(Op::Index(I8.into(), start, offset), &[Ptr])
     }
 
-    fn least_length(&self, memory: u32) -> u64 {
-        self.module.memories[memory as usize].initial << PAGE_BITS
-    }
-
-    fn checked_pointer(&mut self, view: View, address: Value, extent: u64) -> Value {
-        let index = self.check(view, address, extent);
-        let check = &mut self.checks.made[index];
-        match check.pointer {
-            Some((pointer, base, span))
-                if base == view.base && self.locals.dominates_current(span) =>
-            {
-                pointer
-            }
-            _ => {
-                let pointer = self.out.push(Op::Index(I8.into(), view.base, check.wide), &[Ptr]);
-                check.pointer = Some((pointer, view.base, self.locals.current()));
-                pointer
-            }
-        }
-    }
-
-    /// Finds, widens or makes a check, and returns its index.
-    fn check(&mut self, view: View, address: Value, extent: u64) -> usize {
-        let (span, effects) = (self.locals.current(), self.checks.effects);
-        let earlier = (self.checks.latest[address] as usize).checked_sub(1).filter(|&index| {
-            let check = &self.checks.made[index];
-            check.memory == view.memory && self.locals.dominates_current(check.span)
-        });
-        let (wide, pointer) = match earlier.map(|index| (index, &mut self.checks.made[index])) {
-            Some((index, check)) if check.extent >= extent => return index,
-            Some((index, check @ &mut Check { end: Some(end), .. }))
-                if (check.span, check.effects) == (span, effects) =>
-            {
-                check.extent = extent;
-                let extent = self.out.constant(I64, extent);
-                self.out.function[end] = Op::Binary(BinaryOp::Add, check.wide, extent);
-                return index;
-            }
-            Some((_, check)) => (check.wide, check.pointer),
-            None => (self.out.convert(ConvertOp::Zext, I64, address), None),
-        };
-        let highest = upper_bound(&self.out.function, address);
-        let end = (highest + extent > self.least_length(view.memory)).then(|| {
-            let size = self.out.constant(I64, extent);
-            self.trap_past(view.length, wide, size)
-        });
-        let check = Check { memory: view.memory, extent, span, effects, wide, end, pointer };
-        self.checks.made.push(check);
-        self.checks.latest[address] = self.checks.made.len() as u32;
-        self.checks.made.len() - 1
-    }
-
     /// Traps if `start + size` is more than `length`, and returns that sum.
-    fn trap_past(&mut self, length: Value, start: Value, size: Value) -> Value {
+    pub(super) fn trap_past(&mut self, length: Value, start: Value, size: Value) -> Value {
         let end = self.out.binary(BinaryOp::Add, start, size);
         let is_outside = self.out.compare(CompareOp::GtU, end, length);
         self.out.trap_if(is_outside);

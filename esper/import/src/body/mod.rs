@@ -1,6 +1,7 @@
 //! Translates function bodies.
 
 mod bound;
+mod checks;
 mod control;
 mod locals;
 mod memory;
@@ -13,11 +14,11 @@ use crate::Refusal;
 use crate::features::unsupported;
 use crate::module::{Body, Module};
 use crate::state::State;
+use checks::Checks;
 use control::Frame;
 use esper_ir::{Call, Callee, CompareOp, ConvertOp, Diagnostic, Function, Op, Signature};
 use esper_ir::{Terminator, Type, Unit, Value, Values};
 use locals::Locals;
-use memory::Checks;
 use wasmparser::{FuncValidatorAllocations, Operator};
 use writer::Writer;
 
