@@ -4,7 +4,7 @@
 //! does anything before its `unreachable`, is an effect and keeps its edges.
 
 use crate::aliases::Aliases;
-use crate::editor::{Editor, chosen_edge, constant, selector, source};
+use crate::editor::{Editor, Reach, chosen_edge, constant, selector, source};
 use esper_ir::entity::EntityRef;
 use esper_ir::{Block, CompareOp, ConvertOp, Edge, Function, Op, Terminator, Value};
 
@@ -44,10 +44,11 @@ pub(crate) fn run(editor: &mut Editor) {
             }
         }
     }
+    let aliases = merge_chains(editor);
     if editor.trace.rewrites() != before {
         editor.update_cfg();
+        aliases.apply(editor.function);
     }
-    merge_chains(editor);
 }
 
 fn constant_selector(function: &Function, terminator: &Terminator) -> Option<Terminator> {
@@ -180,14 +181,15 @@ fn skip_blocks(editor: &mut Editor, block: Block, skippable: &Skippable) {
     }
 }
 
-/// Appends each block that only one jump leads to to the block of that jump.
-fn merge_chains(editor: &mut Editor) {
+/// Appends each block that only one jump leads to to the block of that jump. Returns what
+/// their parameters stand for.
+fn merge_chains(editor: &mut Editor) -> Aliases {
     let function = &mut *editor.function;
     let mut aliases = Aliases::default();
-    let mut has_merged = false;
-    for &block in editor.cfg.reverse_postorder() {
+    let Reach { blocks, entries } = Reach::new(function);
+    for block in blocks {
         while let Terminator::Jump(edge) = &function[block].terminator
-            && editor.cfg.predecessors(edge.block).len() == 1
+            && entries[edge.block.index()] == 1
             && editor.trace.allows(MERGE)
         {
             for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
@@ -198,11 +200,7 @@ fn merge_chains(editor: &mut Editor) {
             let data = &mut function[block];
             data.insts.extend(next.insts);
             (data.terminator, data.terminator_loc) = (next.terminator, next.terminator_loc);
-            has_merged = true;
         }
     }
-    if has_merged {
-        editor.update_cfg();
-        aliases.apply(editor.function);
-    }
+    aliases
 }

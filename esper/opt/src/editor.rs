@@ -1,6 +1,7 @@
 //! A function that passes are working on, and the edits that several of them make.
 
 use crate::{Trace, cf_opt};
+use esper_ir::entity::EntityRef;
 use esper_ir::{Block, Cfg, Decls, Dominators, Edge, Function, Op, Terminator, Type, Value};
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -37,12 +38,12 @@ impl<'a> Editor<'a> {
             rewritten: Vec::new(),
             inserted: None,
         };
-        if editor.has_unreachable_blocks() {
+        if editor.cfg.reverse_postorder().len() < editor.function.blocks.len() {
             let pass = editor.trace.pass();
             editor.trace.start("cf_opt");
             let is_allowed = editor.trace.allows(cf_opt::DEAD_BLOCKS);
             editor.trace.start(pass);
-            is_allowed.then(|| editor.drop_unreachable_blocks())?;
+            is_allowed.then(|| editor.update_cfg())?;
         }
         Some(editor)
     }
@@ -52,24 +53,16 @@ impl<'a> Editor<'a> {
         self.dominators.get_or_init(|| Rc::new(Dominators::new(&self.cfg))).clone()
     }
 
-    fn has_unreachable_blocks(&self) -> bool {
-        self.cfg.reverse_postorder().len() < self.function.blocks.len()
-    }
-
-    fn drop_unreachable_blocks(&mut self) {
-        let blocks = self.function.blocks.keys();
-        let kept: Vec<Block> = blocks.filter(|&block| self.cfg.is_reachable(block)).collect();
-        self.function.reorder_blocks(&kept);
-        self.cfg = Cfg::new(self.function);
-    }
-
     /// To be called after changing where edges lead. It may renumber the blocks.
     pub fn update_cfg(&mut self) {
         self.dominators.take();
-        self.cfg = Cfg::new(self.function);
-        if self.has_unreachable_blocks() {
-            self.drop_unreachable_blocks();
+        let Reach { blocks, entries } = Reach::new(self.function);
+        if blocks.len() < entries.len() {
+            let is_kept = |block: &Block| *block == Block::ENTRY || entries[block.index()] > 0;
+            let kept: Vec<Block> = self.function.blocks.keys().filter(is_kept).collect();
+            self.function.reorder_blocks(&kept);
         }
+        self.cfg = Cfg::new(self.function);
     }
 
     /// Calls `rewrite` on each instruction, definitions before uses. It may [`insert`](Self::insert).
@@ -142,6 +135,33 @@ impl<'a> Editor<'a> {
             let args = &self.function[from.block].terminator.edges()[from.edge as usize].args;
             args.len().checked_sub(from_end).map(|index| args[index])
         })
+    }
+}
+
+/// What the entry reaches, which is much quicker to find than a [`Cfg`].
+pub(crate) struct Reach {
+    /// Each after a block that leads to it.
+    pub blocks: Vec<Block>,
+    /// For each block, how many edges of those lead to it.
+    pub entries: Vec<u32>,
+}
+
+impl Reach {
+    pub fn new(function: &Function) -> Reach {
+        let mut entries = vec![0; function.blocks.len()];
+        let mut blocks = Vec::with_capacity(entries.len());
+        blocks.push(Block::ENTRY);
+        let mut next = 0;
+        while let Some(&block) = blocks.get(next) {
+            next += 1;
+            for edge in function[block].terminator.edges() {
+                entries[edge.block.index()] += 1;
+                if entries[edge.block.index()] == 1 {
+                    blocks.push(edge.block);
+                }
+            }
+        }
+        Reach { blocks, entries }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::analysis::cost::{is_absorbed, is_call};
 use crate::analysis::locations::Location;
 use crate::analysis::scoped::Scoped;
 use crate::const_fold::evaluate;
-use crate::editor::Editor;
+use crate::editor::{Editor, selector};
 use esper_ir::entity::EntityRef;
 use esper_ir::{Block, Op, Terminator, Type, Value};
 
@@ -145,6 +145,8 @@ impl Walk<'_, '_> {
                 self.calls[block.index()] += 1;
                 return None;
             }
+            // Back ends fuse this one with its branch, and `conditions` knows its repeats.
+            Op::Compare(..) if selector(&function[block].terminator) == Some(inst) => return None,
             Op::Select(condition, yes, no) => {
                 if let Some(holds) = self.conditions.decide(function, block, condition) {
                     return Some((SELECT, if holds { yes } else { no }));
