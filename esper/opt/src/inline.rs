@@ -10,14 +10,17 @@ use esper_ir::{
     Block, CallRef, Callee, Decls, Edge, Function, Linkage, Op, Symbol, Terminator, Unit, Value,
     Values, limits,
 };
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 const CALL: &str = "small_callee";
 const INVOKE: &str = "small_invoked_callee";
 
-/// The most instructions in a callee that will cost something, and the most of any kind. So each
-/// call adds a bounded amount, and a unit grows in proportion to its size.
+/// The most instructions in a callee that will cost something.
 const LARGEST_COST: usize = 20;
-const LARGEST_SIZE: usize = 100;
+/// The most instructions, results, parameters and operands together. So each call adds a bounded
+/// amount, and a unit grows in proportion to its size.
+const LARGEST_SIZE: usize = 400;
 /// How many bytes of slots one function may gain. A recursive one gains none.
 const FRAME_GROWTH: u64 = 512;
 
@@ -62,13 +65,12 @@ struct Candidate {
 
 impl Candidate {
     fn of(decls: &Decls, function: &Function) -> Option<Candidate> {
-        let params: usize =
-            function.blocks.values().take(LARGEST_COST).map(|block| block.params.len()).sum();
-        if function.blocks.len() > LARGEST_COST
-            || function.instruction_count() + params > LARGEST_SIZE
-        {
+        if function.blocks.len() > LARGEST_COST {
             return None;
         }
+        let mut size: usize = function.blocks.values().map(|block| block.params.len()).sum();
+        function.insts().for_each(|inst| size += 1 + function.results(inst).len());
+        function.each_use(|_| size += 1);
         let costs = |&inst: &Value| match function[inst] {
             // `mem2reg` will most likely remove these.
             Op::Load(address) | Op::Store(address, _) => !matches!(function[address], Op::Slot(_)),
@@ -76,7 +78,8 @@ impl Candidate {
         };
         let mut endings = function.blocks.values().map(|block| &block.terminator);
         let edges: usize = endings.clone().map(|ending| ending.edges().len()).sum();
-        (function.insts().filter(costs).count() + edges <= LARGEST_COST).then(|| Candidate {
+        let cost = function.insts().filter(costs).count() + edges;
+        (cost <= LARGEST_COST && size <= LARGEST_SIZE).then(|| Candidate {
             frame_size: frame_size(decls, function),
             throws: endings
                 .any(|ending| matches!(ending, Terminator::Throw(..) | Terminator::Resume(_))),
@@ -165,7 +168,7 @@ impl<'a> Caller<'a> {
         pad: Option<&Edge>,
     ) -> Vec<Block> {
         let values = self.copy_values(callee, call);
-        let copy_of = |value: Value| values[value.index()];
+        let copy_of = |value: Value| values[&value];
         let mut blocks = vec![start];
         blocks.extend(callee.blocks.keys().skip(1).map(|_| self.function.add_block(&[])));
         let mut returns = Vec::new();
@@ -210,32 +213,31 @@ impl<'a> Caller<'a> {
     }
 
     /// For each value of `callee`, its copy, which is in no block yet and has the old operands.
-    fn copy_values(&mut self, callee: &Function, call: CallRef) -> Vec<Value> {
+    fn copy_values(&mut self, callee: &Function, call: CallRef) -> FxHashMap<Value, Value> {
         let function = &mut *self.function;
-        let mut values = vec![Value::new(0); callee.value_count()];
+        // Not a dense table: a callee that passes made small may still have many values.
+        let mut values = FxHashMap::default();
         let params = callee.blocks.values().skip(1).flat_map(|block| &block.params).copied();
         for original in params.chain(callee.insts()) {
             let op = match callee[original] {
                 Op::Call(call) => Op::Call(function.calls.push(callee[call].clone())),
                 op => op,
             };
-            let types: smallvec::SmallVec<[_; 8]> =
+            let types: SmallVec<[_; 8]> =
                 callee.results(original).map(|result| callee.ty(result)).collect();
             let copy = function.create(op, &types);
             function.set_loc(copy, callee.loc(original));
             for offset in 0..types.len().max(1) {
                 let [original, copy] =
                     [original, copy].map(|first| Value::new(first.index() + offset));
-                values[original.index()] = copy;
+                values.insert(original, copy);
                 callee
                     .value_name(original)
                     .into_iter()
                     .for_each(|name| function.set_value_name(copy, name));
             }
         }
-        for (param, &arg) in callee.params().iter().zip(&function[call].args) {
-            values[param.index()] = arg;
-        }
+        values.extend(callee.params().iter().copied().zip(function[call].args.iter().copied()));
         values
     }
 

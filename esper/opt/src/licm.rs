@@ -24,6 +24,8 @@ const GUARDED: &str = "invariant_after_test";
 
 /// Each result that leaves a loop holds a register all through it.
 const MOST_MOVED: usize = 8;
+/// The most instructions that are copied for one result, and again for each loop around it.
+const LARGEST_EXPRESSION: u32 = 32;
 /// A loop with more writes is taken to write everything.
 const MOST_WRITES: usize = 16;
 /// The longest header that is copied as a guard.
@@ -143,6 +145,8 @@ fn is_slow(op: Op) -> bool {
 #[derive(Clone, Copy)]
 struct Invariant {
     inst: Value,
+    /// Itself and the invariants that it needs.
+    size: u32,
     needs_guard: bool,
     /// The loop will use the result from outside.
     is_chosen: bool,
@@ -189,12 +193,16 @@ impl Mover<'_, '_> {
             let mut is_certain = certain == Some(block);
             for &inst in &function[block].insts {
                 let op = function[inst];
-                let (mut is_invariant, mut needs_guard) = (can_move(op), false);
+                let (mut is_invariant, mut needs_guard, mut size) = (can_move(op), false, 1);
                 function.each_operand(inst, |operand| {
                     let operand =
                         if let Op::Extra(inst) = function[operand] { inst } else { operand };
                     match self.invariant(operand) {
-                        Some(place) => needs_guard |= self.invariants[place].needs_guard,
+                        Some(place) => {
+                            needs_guard |= self.invariants[place].needs_guard;
+                            size += self.invariants[place].size;
+                            is_invariant &= size <= LARGEST_EXPRESSION;
+                        }
                         None => is_invariant &= self.positions[operand] < start,
                     }
                 });
@@ -204,7 +212,7 @@ impl Mover<'_, '_> {
                 }
                 if is_invariant && !self.reads_what_changes(inst, summary) {
                     self.positions[inst] = INVARIANT + self.invariants.len() as u32;
-                    self.invariants.push(Invariant { inst, needs_guard, is_chosen: false });
+                    self.invariants.push(Invariant { inst, size, needs_guard, is_chosen: false });
                 }
                 // A division stays an effect, since it may not be chosen.
                 match op {

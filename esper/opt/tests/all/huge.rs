@@ -38,3 +38,16 @@ fn a_long_chain_of_calls_needs_little_stack_and_grows_in_proportion() {
     verify(&unit).unwrap();
     assert!((before + 1..10 * before).contains(&unit.instruction_count()));
 }
+
+#[test]
+fn a_long_invariant_is_not_copied_for_each_level_of_a_nest() {
+    let each = |line: fn(usize) -> String| (0..500).map(line).collect::<String>();
+    let opened = each(|i| format!("h{i}:\n"));
+    let chain = each(|i| format!("%v{} = add i64 %v{i}, %one\n", i + 1));
+    let closed = each(|i| format!("jmp.if %x h{} e{i}\ne{i}:\n", 499 - i));
+    let product = "%product = mul i64 %v500, %x\nstore i64 %sum, %product\n";
+    let mut unit = unit(&format!("%v0 = not i64 %x\n{opened}{chain}{product}{closed}"));
+    let before = unit.instruction_count();
+    esper_opt::find("licm").unwrap().run(&mut unit, &mut Default::default());
+    assert!(unit.instruction_count() < 20 * before);
+}
