@@ -102,7 +102,7 @@ struct Caller<'a> {
     function: &'a mut Function,
     /// The bytes of slots that it may still gain.
     room: u64,
-    /// Its slots and its callees', for the first block. Those outlive their call now, which no
+    /// The slots that must move to the first block. A callee's outlive their call now, which no
     /// defined run can tell.
     slots: Vec<Value>,
     /// The blocks so far, with each callee's in the place of its call.
@@ -123,7 +123,7 @@ impl<'a> Caller<'a> {
                 {
                     let returns = self.copy_body(callee, call, current, None);
                     current = self.receive_results(inst, &returns);
-                } else if let Op::Slot(_) = self.function[inst] {
+                } else if current != block && matches!(self.function[inst], Op::Slot(_)) {
                     self.slots.push(inst);
                 } else {
                     self.function[current].insts.push(inst);
