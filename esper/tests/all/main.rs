@@ -6,6 +6,7 @@ mod cxx;
 mod debugger;
 mod diagnostics;
 mod example;
+mod import;
 mod linking;
 mod runtime;
 mod shop;
