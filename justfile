@@ -70,6 +70,11 @@ bench *args:
     cargo build --release --workspace --bin esper-peers --features esper-peers/peers
     target/release/esper-peers "$@"
 
+# Run the benchmark's real programs in every lane and in wasmtime; the arguments go to `esper-diff run`
+programs *args: build
+    target/release/esper-peers --build-only
+    {{ diff }} run "$@" target/peers/*.wasm
+
 # Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, gate, against_lld, unwinding, load, build, passes
 bench-parts name="*": build
     cargo bench --workspace --bench "$1"

@@ -41,6 +41,9 @@ struct Arguments {
     /// Take the least of exactly this many measurements
     #[arg(long)]
     rounds: Option<std::num::NonZeroUsize>,
+    /// Build the programs, and measure nothing
+    #[arg(long)]
+    build_only: bool,
     /// Where the programs are built and kept
     #[arg(long, default_value = "target/peers")]
     cache: PathBuf,
@@ -68,6 +71,9 @@ fn main() -> Result<()> {
     let cache = clang::Cache::open(&arguments.cache)?;
     let subjects = programs.map(|program| Subject::new(&cache, program));
     let subjects = subjects.collect::<Result<Vec<_>>>()?;
+    if arguments.build_only {
+        return Ok(());
+    }
 
     for row in ROWS.iter().filter(|row| is_chosen(row.name, &arguments.row)) {
         let mut table = Table::new(row.title);

@@ -111,7 +111,12 @@ pub fn reduce(args: &Args) -> Result<Verdict> {
 /// Tries the lanes in order, so that the slow ones run only if they must.
 fn first_failure(session: &Session, file: &CaseFile) -> Result<Option<Sighting>> {
     let mut worker = session.worker();
-    worker.load(Batch::Written(vec![file.text.clone()]))?;
+    let reference = worker.load(Batch::Written(vec![file.text.clone()]))?;
+    ensure!(
+        file.module.is_none() || reference.failures.is_empty(),
+        "{} differs from wasmtime already in the VM, and only units can be reduced",
+        file.path.display()
+    );
     for lane in &session.lanes {
         let order = Order {
             lane: lane.name.clone(),

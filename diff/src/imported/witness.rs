@@ -27,6 +27,8 @@ static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
 #[derive(Default)]
 struct Host {
     limits: StoreLimits,
+    /// A command gets its name as its one argument, and any other module gets none.
+    is_command: bool,
     output: Vec<u8>,
     exit_status: Option<i32>,
 }
@@ -57,7 +59,11 @@ impl Witness {
         fuel: u64,
     ) -> Result<Result<(), Stop>> {
         let limits = StoreLimitsBuilder::new().memory_size((MAX_PAGES << 16) as usize).build();
-        self.store = Store::new(self.module.engine(), Host { limits, ..Host::default() });
+        let start = self.module.get_export("_start");
+        let start = start.as_ref().and_then(ExternType::func);
+        let is_command = start.is_some_and(|ty| ty.params().len() + ty.results().len() == 0);
+        let host = Host { limits, is_command, ..Host::default() };
+        self.store = Store::new(self.module.engine(), host);
         self.store.limiter(|host| &mut host.limits);
         (self.instance, self.fuel) = (None, fuel);
         self.store.set_fuel(fuel).map_err(broken)?;
@@ -200,14 +206,17 @@ fn wasi(mut caller: Caller<Host>, name: &str, args: &[u32]) -> wasmtime::Result<
     };
     let (memory, host) = memory.data_and_store_mut(&mut caller);
     match (name, args) {
-        ("args_sizes_get", &[count, size]) => {
+        ("args_sizes_get", &[count, size]) if host.is_command => {
             put(memory, count, 1).and(put(memory, size, PROGRAM_NAME.len() as u32))?;
         }
-        ("args_get", &[list, text]) => {
+        ("args_get", &[list, text]) if host.is_command => {
             bytes(memory, text, PROGRAM_NAME.len())?.copy_from_slice(PROGRAM_NAME);
             put(memory, list, text)?;
         }
-        ("environ_sizes_get", &[count, size]) => put(memory, count, 0).and(put(memory, size, 0))?,
+        ("args_get", _) => {}
+        ("args_sizes_get" | "environ_sizes_get", &[count, size]) => {
+            put(memory, count, 0).and(put(memory, size, 0))?
+        }
         ("fd_fdstat_get", &[fd @ 0..=2, fdstat]) => {
             bytes(memory, fdstat, 24)?.fill(0);
             put(memory, fdstat + 8, if fd == 0 { 1 << 1 } else { 1 << 6 })?;
