@@ -75,12 +75,12 @@ fn failed_import(why: &str) -> String {
     )
 }
 
-#[cfg(not(feature = "wasm-smith"))]
+#[cfg(not(feature = "wasmtime"))]
 fn wasm_smith(_rng: &mut fastrand::Rng, _size: usize) -> Result<Vec<u8>> {
-    anyhow::bail!("wasm-smith is missing (build esper-diff with the feature wasm-smith)")
+    anyhow::bail!("wasm-smith is missing (build esper-diff with its default features)")
 }
 
-#[cfg(feature = "wasm-smith")]
+#[cfg(feature = "wasmtime")]
 fn wasm_smith(rng: &mut fastrand::Rng, size: usize) -> Result<Vec<u8>> {
     const ITERATIONS_AND_CALLS: u32 = 300;
     let functions = rng.usize(1..=6);

@@ -73,7 +73,7 @@ fn a_wrong_store_is_found_reduced_and_stored_with_its_module() {
 }
 
 #[test]
-#[cfg(feature = "wasm-smith")]
+#[cfg(feature = "wasmtime")]
 fn wasm_smith_finds_a_planted_fault_and_nothing_else() {
     let (folder, campaign) = (Folder::new(), "--generator wasm-smith --units 40 --lanes x64");
     folder.run(&format!("fuzz --seed 1 --out clean {campaign}"), 0);

@@ -70,6 +70,12 @@ fn the_way_a_file_is_saved_changes_nothing() {
 }
 
 #[test]
+fn lines_that_end_in_cr_alone_are_refused() {
+    let text = "; a comment\rglobal $g: i8 = 0\r";
+    assert_eq!(parse(text, "old.esp").unwrap_err().codes(), [Code::ParseEncoding]);
+}
+
+#[test]
 fn one_parse_reports_each_broken_declaration_and_body() {
     let text = "\
 global $g: Missing = 0

@@ -19,6 +19,11 @@ use std::io::Read;
 /// their lines. Their places are in `text`.
 pub fn parse(text: &str, name: &str) -> Result<Unit, Diagnostics> {
     check_size(text.len())?;
+    // As one line, such a file would be read as nothing but its first comment.
+    if text.lines().nth(1).is_none() && text.trim_end().contains('\r') {
+        let message = "this file's lines end in CR alone; save it with LF or CRLF";
+        return Err(Code::ParseEncoding.at(Loc { source: 0, line: 1, column: 1 }, message).into());
+    }
     let (items, strays) = outline(text.strip_prefix('\u{feff}').unwrap_or(text));
     let of = |keyword| items.iter().filter(move |item| item.keyword == keyword);
     let mut parser = Parser { unit: Unit::new(name), ..Parser::default() };
