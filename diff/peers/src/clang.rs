@@ -16,6 +16,7 @@ const DRIVERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs");
 pub enum Build {
     Wasm,
     X64,
+    #[cfg(feature = "peers")]
     Arm64,
 }
 
@@ -24,6 +25,7 @@ impl Build {
         match self {
             Build::Wasm => ("wasm", "--target=wasm32-wasi --no-wasm-opt -Wl,-z,stack-size=1048576"),
             Build::X64 => ("x64", "-msse4.1 -mpopcnt -mlzcnt -mbmi -mbmi2"),
+            #[cfg(feature = "peers")]
             Build::Arm64 => ("arm64", "--target=aarch64-linux-gnu"),
         }
     }

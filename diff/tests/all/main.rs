@@ -116,7 +116,12 @@ fn corpus() -> PathBuf {
 
 /// Whether a test can use `program`. In CI it must be there.
 fn has(program: &str) -> bool {
-    let is_there = Command::new(program).arg("--version").output().is_ok();
+    // Csmith leaves a file where it runs.
+    let is_there = Command::new(program)
+        .arg("--version")
+        .current_dir(tempfile::tempdir().unwrap().path())
+        .output()
+        .is_ok();
     assert!(is_there || std::env::var_os("CI").is_none(), "{program} is missing");
     if !is_there {
         eprintln!("passing over a test: {program} is missing");
