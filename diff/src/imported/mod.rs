@@ -24,6 +24,7 @@ pub const IMPORTER: &str = "import";
 
 /// Why a call in wasmtime gave no results.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "wasmtime"), expect(dead_code, reason = "only wasmtime stops so"))]
 enum Stop {
     Trap,
     Exit(i32),
