@@ -58,7 +58,11 @@ fn subtly_wrong_passes_are_rejected_and_reduced() {
         let report = folder.validate(&format!("--pass {host} --plant {name} --units 15000"), 1);
         let finding = folder.details(&folder.json("out/summary.json")["findings"][0]);
         let problem = report["rejection"]["problem"].as_str().unwrap();
-        if !problem.contains(said) || finding["reduced_instructions"].as_u64().unwrap() > 40 {
+        // Where a run goes on to another trap, a lost or gained one shows only in what is printed.
+        let is_hidden_trap = said.starts_with("a trap is") && problem.contains("prints something");
+        if !(problem.contains(said) || is_hidden_trap)
+            || finding["reduced_instructions"].as_u64().unwrap() > 40
+        {
             missed.push(format!("{name}: {problem}\n{}", finding["reduced"]));
         }
     }
