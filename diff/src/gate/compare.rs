@@ -146,6 +146,7 @@ impl<'a> Bench<'a> {
 
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
         let path = self.folder().join(name);
+        let _ = fs::remove_file(&path);
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
@@ -173,8 +174,11 @@ impl<'a> Bench<'a> {
         let start = Instant::now();
         let finished = self.run(&mut command)?;
         let (cpu, wall) = (finished.cpu_time.as_secs_f64(), start.elapsed().as_secs_f64());
-        let take =
-            || fs::rename(&file, self.binary(side)).and_then(|()| fs::read(self.binary(side)));
+        let take = || {
+            // Some file systems write a file out at once if it replaces another.
+            let _ = fs::remove_file(self.binary(side));
+            fs::rename(&file, self.binary(side)).and_then(|()| fs::read(self.binary(side)))
+        };
         let output = match finished.code() {
             Some(0) if stage.is_text() => Ok(finished.stdout),
             Some(0) => take().map_err(|_| Refusal::of(&finished)),
