@@ -4,7 +4,7 @@ use crate::{Folder, SMALL, corpus, finish};
 
 #[test]
 fn the_corpus_passes_in_every_lane() {
-    let lanes = if std::env::var_os("CI").is_some() { "--lanes all" } else { "" };
+    let lanes = if esper_testing::is_ci() { "--lanes all" } else { "" };
     finish(Folder::new().command(&format!("run {lanes}")).arg(corpus()))
         .expect_status(0)
         .says(" 0 failed");

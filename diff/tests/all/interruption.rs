@@ -107,9 +107,9 @@ fn a_full_disk_leaves_only_whole_findings() {
         command
     };
     let mount = "mount -t tmpfs -o size=100k none disk";
-    if !in_namespace(mount).status().is_ok_and(|status| status.success()) {
-        assert!(std::env::var_os("CI").is_none(), "cannot mount a small disk");
-        return eprintln!("passing over a test: cannot mount a small disk");
+    let can_mount = in_namespace(mount).status().is_ok_and(|status| status.success());
+    if !esper_testing::require(can_mount, "the right to mount a small disk") {
+        return;
     }
     let faults =
         "signed-compare,narrow-roundtrip,swapped-arguments,lost-case,lost-store,narrow-shift";

@@ -15,9 +15,10 @@ mod validate_library;
 mod webassembly;
 mod workflows;
 
+use esper_testing::{has, repository};
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 /// A folder to work in, with a space and an accent in its path.
@@ -111,22 +112,7 @@ impl Ran {
 }
 
 fn corpus() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus")
-}
-
-/// Whether a test can use `program`. In CI it must be there.
-fn has(program: &str) -> bool {
-    // Csmith leaves a file where it runs.
-    let is_there = Command::new(program)
-        .arg("--version")
-        .current_dir(tempfile::tempdir().unwrap().path())
-        .output()
-        .is_ok();
-    assert!(is_there || std::env::var_os("CI").is_none(), "{program} is missing");
-    if !is_there {
-        eprintln!("passing over a test: {program} is missing");
-    }
-    is_there
+    repository("corpus")
 }
 
 /// The kind, blame and rule of each finding, sorted.

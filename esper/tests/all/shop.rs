@@ -38,11 +38,7 @@ impl Shop {
 
     pub fn has(&self, tool: &str) -> bool {
         let is_found = self.run(&format!("set -- {tool}; command -v \"$1\"")).ends_with("[0]");
-        if !is_found {
-            assert!(std::env::var_os("CI").is_none(), "{tool} is missing for {}", self.target);
-            eprintln!("passing over a test: {tool} is missing for {}", self.target);
-        }
-        is_found
+        esper_testing::require(is_found, &format!("{tool} for {}", self.target))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -2,23 +2,12 @@
 
 use crate::{LIST, TRY_CATCH, operations, parse};
 use esper_ir::{CodegenOptions, Features, Target};
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
-use std::{env, fs};
 
 const SIGALRM: i32 = 14;
 const STRICT: &str = "-std=c99 -Wall -Werror -c";
-
-/// Whether the program of this command line is installed. It has to be if `CI` is set.
-fn is_installed(command: &str) -> bool {
-    let program = command.split(' ').next().unwrap();
-    let found = Command::new(program).arg("--version").output().is_ok();
-    assert!(found || env::var_os("CI").is_none(), "{program} is missing");
-    if !found {
-        eprintln!("{program} is missing, so it is passed over");
-    }
-    found
-}
 
 /// Compiles `text` as `file`, and hands back the folder that holds `unit.o`.
 fn compile(command: &str, file: &str, text: &str) -> tempfile::TempDir {
@@ -47,12 +36,13 @@ fn run(command: &str, unit: &str) -> Output {
 }
 
 fn c_compilers() -> impl Iterator<Item = String> {
-    let commands = ["cc", "clang-22", "tcc"].into_iter().filter(|command| is_installed(command));
+    let commands =
+        ["cc", "clang-22", "tcc"].into_iter().filter(|command| esper_testing::has(command));
     commands.map(|command| format!("{command} {STRICT}"))
 }
 
 fn llvm_compilers() -> impl Iterator<Item = String> {
-    let commands = ["llc-15", "llc-22"].into_iter().filter(|command| is_installed(command));
+    let commands = ["llc-15", "llc-22"].into_iter().filter(|command| esper_testing::has(command));
     commands.map(|command| format!("{command} -relocation-model=pic -filetype=obj"))
 }
 

@@ -1,6 +1,7 @@
 //! What debuggers and other tools make of the output.
 
-use crate::shop::{Shop, has};
+use crate::shop::Shop;
+use esper_testing::has;
 
 #[test]
 fn gdb_finds_live_lines_and_no_dropped_ones() {

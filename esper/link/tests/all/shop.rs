@@ -2,6 +2,7 @@
 
 use esper_ir::{Code, Diagnostics, Target};
 use esper_link::{DeclaredLibrary, Input, Kind, Linked, Options};
+use esper_testing::has;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
 use std::cell::Cell;
@@ -36,17 +37,6 @@ _start_dynamic: mov x5, x0; ldr x1, [sp]; add x2, sp, 8; mov x6, sp; mov x3, 0; 
 
 /// A child that starts while a program is being written would hold it open, and so unrunnable.
 static WRITING: RwLock<()> = RwLock::new(());
-
-/// Whether the tool is installed. In CI it has to be.
-pub fn has(tool: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(tool).is_file());
-    if !found {
-        assert!(std::env::var_os("CI").is_none(), "{tool} is not installed");
-        eprintln!("passing over what needs {tool}, which is not installed");
-    }
-    found
-}
 
 /// The exit status, or -1 for a signal, and the standard output.
 pub fn output(command: &mut Command) -> (i32, String) {

@@ -36,7 +36,9 @@ impl Machine {
         let machines = TARGETS.map(|target| Machine { target, folder: TempDir::new().unwrap() });
         machines.into_iter().filter(|machine| {
             machine.target == Target::HOST
-                || [machine.tool("gcc"), machine.emulator()].iter().all(|tool| is_installed(tool))
+                || [machine.tool("gcc"), machine.emulator()]
+                    .iter()
+                    .all(|tool| esper_testing::has(tool))
         })
     }
 
@@ -91,15 +93,6 @@ pub fn succeed(output: Output) -> String {
         String::from_utf8_lossy(&output.stderr)
     );
     String::from_utf8_lossy(&output.stdout).into_owned()
-}
-
-pub fn is_installed(tool: &str) -> bool {
-    let is_installed = Command::new(tool).arg("--version").output().is_ok();
-    assert!(is_installed || std::env::var_os("CI").is_none(), "{tool} is missing");
-    if !is_installed {
-        eprintln!("passing over what needs {tool}");
-    }
-    is_installed
 }
 
 fn parse(text: &str) -> Unit {
