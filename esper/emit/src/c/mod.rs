@@ -43,8 +43,10 @@ int raise(int);
 #define ESP_DEFINE
 #if defined __GNUC__ && defined __OPTIMIZE__
 #pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns")
+#ifndef ESPER_EVERY_PASS
 /* In gcc 12 the first merges variables that differ, and the second can crash on a rotation. */
 #pragma GCC optimize("no-tree-dominator-opts", "no-tree-slp-vectorize")
+#endif
 #endif
 #endif
 "#;
