@@ -5,6 +5,7 @@
 mod diagnostics;
 mod fast_vm;
 mod interpreted;
+mod stretched;
 pub mod table;
 pub mod tools;
 #[cfg(feature = "wasmtime")]

@@ -5,6 +5,7 @@ use super::WasmBackend::{self, Cranelift, Pulley, Winch};
 use super::diagnostics::PlantedErrors;
 use super::fast_vm::Fast;
 use super::interpreted::Interpreted;
+use super::stretched::{BIT_TEST_REACH, CONDITIONAL_REACH, Stretched};
 use super::tools::{self, Words, words};
 use super::{Engine, Lane, Missing};
 use crate::compiled::{Batched, Compiler, Link, Toolchain, WholeProgram};
@@ -40,8 +41,12 @@ const BUILT_IN: &[Row] = &[
     Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
     Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),
     Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || batched(Toolchain { draws_features: true, debug_info: true, ..native(X64, O2)? })),
+    Row("x64-guarded", "x64", 16, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
+    Row("arm64-guarded", "arm64", 64, Standard, "the same with each allocation at the very end of a mapping", || guarded(ARM64)),
+    Row("arm64-long", "arm64", 64, Standard, "the same with 32 KiB of padding, which a bit test barely crosses", || stretched(BIT_TEST_REACH)),
+    Row("arm64-far", "arm64", 256, Standard, "the same with 1 MiB, which other branches barely cross", || stretched(CONDITIONAL_REACH)),
 
     Row("wasm", "wasm", 32, PLAIN, "WebAssembly on Cranelift", || wasm(Cranelift)),
     Row("wasm-opt", "wasm", 64, Standard, "esper's -O2, then WebAssembly on Cranelift", || wasm(Cranelift)),
@@ -123,6 +128,15 @@ fn sanitized() -> Built {
 
 fn flavored(flavor: Flavor) -> Built {
     batched(Toolchain { flavor, ..native(HOST, O0)? })
+}
+
+fn guarded(target: Target) -> Built {
+    batched(Toolchain { flavor: Flavor::None, draws_features: true, ..native(target, O2)? })
+}
+
+fn stretched(reach: u64) -> Built {
+    let (engine, tools) = batched(native(ARM64, O2)?)?;
+    Ok((Box::new(Stretched { engine, reach }), tools))
 }
 
 fn shared(target: Target) -> Built {
