@@ -1,7 +1,7 @@
 //! `esper-diff lanes` and `esper-diff faults`.
 
 use crate::config::Config;
-use crate::faults::FAULTS;
+use crate::faults::{FAULTS, Fault, catalogue};
 use crate::lanes::{table, tools};
 use crate::report::table as aligned;
 use anyhow::Result;
@@ -33,7 +33,10 @@ pub fn lanes(config: Option<&Path>) -> Result<String> {
 }
 
 pub fn faults() -> String {
-    let rows = FAULTS.iter().map(|fault| [fault.name, fault.host, fault.about]);
-    let rows = [["fault", "host", "what goes wrong"]].into_iter().chain(rows);
-    aligned(&rows.map(|row| row.map(str::to_owned).to_vec()).collect::<Vec<_>>(), 0..0) + "\n"
+    let case = |fault: &Fault| fault.model.map_or("", |model| model.case);
+    let rows = FAULTS.iter().map(|fault| [fault.name, fault.host, case(fault), fault.about]);
+    let rows = [["fault", "host", "known bug", "what goes wrong"]].into_iter().chain(rows);
+    let table = aligned(&rows.map(|row| row.map(str::to_owned).to_vec()).collect::<Vec<_>>(), 0..0);
+    let held_out = catalogue().filter(|fault| fault.is_held_out()).count();
+    format!("{table}\n{held_out} more are held out, for `esper-diff strength --held-out`\n")
 }

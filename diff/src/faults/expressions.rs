@@ -1,8 +1,8 @@
 //! Wrong rewrites of computations.
 
 use super::Expansion;
+use super::shapes::{either_order, operands, use_counts, with_constant};
 use esper::ir::BinaryOp::*;
-use esper::ir::entity::SecondaryMap;
 use esper::ir::{CompareOp, ConvertOp, Function, Op, Type, UnaryOp, Value, eval};
 use std::hash::{BuildHasher, RandomState};
 
@@ -70,12 +70,6 @@ pub fn negate_lowest_quotient(at: &mut Expansion, inst: Value) -> Option<Op> {
         .then(|| Op::Unary(UnaryOp::Neg, at.add(op, Type::I64)))
 }
 
-fn use_counts(function: &Function) -> SecondaryMap<Value, u32> {
-    let mut uses = SecondaryMap::new();
-    function.each_use(|value| uses[value] += 1);
-    uses
-}
-
 /// Makes a zero of each instruction that `pick` gives for some instruction.
 fn zero_each(function: &mut Function, pick: impl Fn(&Function, Value) -> Option<Value>) -> bool {
     let picked: Vec<Value> = function.insts().filter_map(|inst| pick(function, inst)).collect();
@@ -110,4 +104,64 @@ pub fn replace_copies_one_by_one(function: &mut Function) -> bool {
         }
     }
     has_changed
+}
+
+pub fn fold_overflow_to_zero(function: &Function, inst: Value) -> Option<Op> {
+    let (a, divisor) = with_constant(function, inst, DivS)?;
+    let ty = function.ty(inst);
+    (function.constant(a)? == ty.sign_bit() && divisor == ty.mask()).then_some(Op::Const(0))
+}
+
+/// It would be right if the select tested the sign of the remainder itself.
+pub fn mask_selected_remainder(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let Op::Select(condition, more, rest) = at[inst] else { return None };
+    let Op::Compare(CompareOp::LtS, _, zero) = at[condition] else { return None };
+    let (x, divisor) = operands(at, rest, RemS)?;
+    let is_power = at.constant(divisor).is_some_and(u64::is_power_of_two)
+        || operands(at, divisor, Shl).is_some_and(|(one, _)| at.constant(one) == Some(1));
+    let is_sum = either_order(at, more, Add).any(|pair| pair == (rest, divisor));
+    (is_power && is_sum && at.constant(zero)? == 0)
+        .then(|| Op::Binary(And, x, at.binary_with(Sub, divisor, 1)))
+}
+
+pub fn push_sum_into_select(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let (truth, a, b) = either_order(at, inst, Add).find_map(|(one, chosen)| {
+        let Op::Convert(ConvertOp::Zext, truth) = at[one] else { return None };
+        let Op::Select(condition, a, b) = at[chosen] else { return None };
+        (condition == truth && matches!(at[truth], Op::Compare(..))).then_some((truth, a, b))
+    })?;
+    Some(Op::Select(truth, at.binary_with(Sub, a, 1), b))
+}
+
+pub fn merge_unmasked_shift(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let Op::Binary(op @ (Add | Sub | And | Or | Xor), a, shifted) = at[inst] else { return None };
+    let ((_, count), ty) = (with_constant(at, shifted, Shl)?, at.ty(inst));
+    (ty.bits() >= 32 && count >= ty.bits().into()).then(|| Op::Binary(op, a, at.int(ty, 0)))
+}
+
+pub fn assume_selected_sum_grows(function: &Function, inst: Value) -> Option<Op> {
+    let (Op::Compare(CompareOp::GtS, chosen, x) | Op::Compare(CompareOp::LtS, x, chosen)) =
+        function[inst]
+    else {
+        return None;
+    };
+    let Op::Select(_, a, b) = function[chosen] else { return None };
+    let mut sums = [a, b].into_iter().filter_map(|arm| with_constant(function, arm, Add));
+    sums.any(|(from, step)| from == x && function.ty(x).signed(step) > 0).then_some(Op::Const(1))
+}
+
+pub fn order_nan_lowest(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let opposite = match at[inst] {
+        Op::Compare(CompareOp::Flt, a, b) => at.compare(CompareOp::Fge, a, b),
+        Op::Compare(CompareOp::Fle, a, b) => at.compare(CompareOp::Fgt, a, b),
+        _ => return None,
+    };
+    Some(Op::Binary(Xor, opposite, at.int(Type::I8, 1)))
+}
+
+pub fn rotate_by_two_shifts(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let op @ Op::Binary(Rotl | Rotr, _, count) = at[inst] else { return None };
+    (at.ty(inst) == Type::I64 && at.constant(count).is_none()).then(|| {
+        Op::Select(at.binary_with(And, count, 63), at.add(op, Type::I64), at.int(Type::I64, 0))
+    })
 }

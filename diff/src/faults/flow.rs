@@ -1,5 +1,6 @@
 //! Wrong rewrites of branches and loops.
 
+use super::Expansion;
 use super::expressions::is_bitrev;
 use esper::ir::entity::SecondaryMap;
 use esper::ir::{Block, Cfg, ConvertOp, Dominators, Function, Op, Terminator, Type, Value};
@@ -145,4 +146,49 @@ fn hoist(function: &mut Function, is_safe: fn(&Function, &[Block], Value) -> boo
         }
     }
     has_changed
+}
+
+pub fn keep_dead_arguments(function: &mut Function) -> bool {
+    let dead_edge = |block: Block| match &function[block].terminator {
+        Terminator::Branch(condition, edges) => {
+            let dead = &edges[usize::from(function.constant(*condition)? != 0)];
+            (!dead.args.is_empty()).then(|| (block, dead.clone()))
+        }
+        _ => None,
+    };
+    let dead_edges: Vec<_> = function.blocks.keys().filter_map(dead_edge).collect();
+    if dead_edges.is_empty() {
+        return false;
+    }
+    let cfg = Cfg::new(function);
+    let (dominators, mut has_changed) = (Dominators::new(&cfg), false);
+    for (block, dead) in dead_edges {
+        let Some(other) = cfg.predecessors(dead.block).last() else { continue };
+        let edge = &mut function[other.block].terminator.edges_mut()[other.edge as usize];
+        if other.block != block
+            && dominators.dominates(block, other.block)
+            && edge.args.len() == dead.args.len()
+        {
+            *edge = dead;
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
+pub fn copy_before_branch(at: &mut Expansion, ending: &mut Terminator) -> Option<()> {
+    let Terminator::Branch(condition, edges) = ending else { return None };
+    let back = edges.iter().find(|edge| edge.block == at.block)?;
+    let next = |value| {
+        let position = at[at.block].params.iter().position(|&param| param == value);
+        position.map_or(value, |position| back.args[position])
+    };
+    *condition = match at[*condition] {
+        Op::Compare(op, a, b) if (next(a), next(b)) != (a, b) => {
+            let (a, b) = (next(a), next(b));
+            at.compare(op, a, b)
+        }
+        _ => Some(next(*condition)).filter(|next| next != condition)?,
+    };
+    Some(())
 }

@@ -1,10 +1,9 @@
 //! Wrong rewrites of loads and stores.
 
 use super::Expansion;
+use super::shapes::{WINDOW, with_constant};
+use esper::ir::BinaryOp::Shl;
 use esper::ir::{Block, ConvertOp, Function, Init, Linkage, Op, Type, TypeRef, UnaryOp, Value};
-
-/// How many instructions a load looks back for a store.
-const WINDOW: usize = 32;
 
 pub fn load_from_null(function: &mut Function, block: Block) -> bool {
     let is_indexed = |&inst: &Value| matches!(function[inst], Op::Load(address) if matches!(function[address], Op::Index(..)));
@@ -107,4 +106,25 @@ fn forward(
         }
     }
     has_changed
+}
+
+pub fn drop_long_scale(function: &Function, inst: Value) -> Option<Op> {
+    let Op::Index(element, base, scaled) = function[inst] else { return None };
+    let (index, count) = with_constant(function, scaled, Shl)?;
+    (function.ty(index) == Type::I64 && count % 64 >= 32).then_some(Op::Index(element, base, index))
+}
+
+pub fn reload_for_select(at: &mut Expansion, inst: Value) -> Option<Op> {
+    let Op::Select(condition, yes, no) = at[inst] else { return None };
+    let Op::Compare(op, a, b) = at[condition] else { return None };
+    let (loaded, address) = [a, b].into_iter().find_map(|operand| match at[operand] {
+        Op::Load(address) if at.ty(operand).is_int() => Some((operand, address)),
+        _ => None,
+    })?;
+    let has_store = at.since(loaded)?.iter().any(|&between| matches!(at[between], Op::Store(..)));
+    (has_store && at.uses(condition) > 1).then(|| {
+        let again = at.add(Op::Load(address), at.ty(loaded));
+        let [a, b] = [a, b].map(|operand| if operand == loaded { again } else { operand });
+        Op::Select(at.compare(op, a, b), yes, no)
+    })
 }
