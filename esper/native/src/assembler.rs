@@ -112,6 +112,11 @@ impl Assembler {
         self.relocs.push((self.mark(), kind, symbol, addend));
     }
 
+    /// The symbols that the code refers to.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.relocs.iter().map(|&(_, _, symbol, _)| symbol)
+    }
+
     /// Tells unwinders what the last instruction did.
     pub fn describe(&mut self, rule: FrameRule) {
         self.frame_rules.push((self.mark(), rule));

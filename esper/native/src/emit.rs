@@ -8,14 +8,14 @@ use crate::machine::{Block, Body, Edge, Inst, Reg, RegSet, Span, VReg};
 use crate::object::FrameRule;
 use crate::regalloc::{Allocation, Move, Place};
 use crate::switch::Switch;
+use esper_ir::Loc;
 use esper_ir::entity::EntityRef;
-use esper_ir::{Linkage, Loc, Symbol};
 
 /// The stack grows by at most this much between two accesses, so that it cannot skip a guard page.
 pub const PAGE: u32 = 4096;
 
 /// From the stack pointer up: outgoing arguments, spill slots, slots, saved registers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Frame {
     pub spills_offset: u32,
     pub slots_offset: u32,
@@ -23,6 +23,8 @@ pub struct Frame {
     pub locals_size: u32,
     pub saved: RegSet,
     pub makes_calls: bool,
+    /// Whether the prologue may lower the stack pointer only by pushes and then one subtraction.
+    pub is_rigid: bool,
 }
 
 /// Tables that are reused from function to function.
@@ -61,6 +63,7 @@ impl Emission {
             locals_size: slots_offset + lowered.slots_size,
             saved: allocation.used & context.convention.callee_saved,
             makes_calls: lowered.makes_calls,
+            is_rigid: context.convention.has_rigid_frames,
         };
         self.asm.start(body.blocks.len() + lowered.traps.len());
         self.places.resize(self.places.len().max(body.vregs.len()), Place::Slot(0));
@@ -95,11 +98,6 @@ impl<'a> Emitter<'a> {
     #[inline]
     pub fn stack_offset(&self, base: Base) -> i32 {
         if base == Base::Slots { self.frame.slots_offset as i32 } else { 0 }
-    }
-
-    /// Whether no other module can define `symbol`, so that its address needs no table.
-    pub fn binds_locally(&self, symbol: Symbol) -> bool {
-        self.context.decls[symbol].linkage == Linkage::Private
     }
 
     fn locate(&mut self, loc: Loc) {
@@ -173,6 +171,10 @@ impl<'a> Emitter<'a> {
                 I::call(self.asm, self.context.convention, callee);
                 let site = CallSite { start, end: self.asm.mark(), pad: self.label_for(first + 1) };
                 self.asm.call_sites.push(site);
+                if self.frame.is_rigid {
+                    // No handler is asked about a call that returns straight into an epilogue.
+                    self.asm.code.extend_from_slice(I::NOP);
+                }
                 self.follow::<I>(first, Some(next));
             }
             Action::Jump => match self.lone_loop_test(lowered, first) {
@@ -265,7 +267,7 @@ impl<'a> Emitter<'a> {
     fn emit_move<I: Isa>(&mut self, step: Move) {
         let through = match (step.from, step.to) {
             (_, Place::Reg(reg)) | (Place::Reg(reg), _) => reg,
-            (Place::Slot(_), _) => I::SHUTTLE,
+            (Place::Slot(_), _) => self.context.convention.float_scratch,
             (Place::Constant(_), _) => self.context.convention.scratch,
         };
         match step.from {

@@ -68,6 +68,8 @@ pub trait Isa: Instructions + Frames + Jumps + Copy {
     fn extend(l: &mut Lowering<Self>, to: Type, dst: VReg, value: Value, is_signed: bool);
     /// Copies the low 32 bits, and clears the others.
     fn clear_upper(l: &mut Lowering<Self>, dst: VReg, src: VReg);
+    /// An integer register with all 64 bits of a float register.
+    fn bits_of_float(l: &mut Lowering<Self>, src: VReg) -> VReg;
     fn multiply(l: &mut Lowering<Self>, src: VReg, factor: u64) -> VReg;
 }
 
@@ -94,15 +96,16 @@ pub trait Frames {
     fn reload(asm: &mut Assembler, to: Reg, offset: u32);
     /// Uses no register but `to` and the scratch registers.
     fn make(e: &mut Emitter, to: Reg, constant: Constant);
-    /// The register through which one spill slot is copied to another. It is not the scratch.
-    const SHUTTLE: Reg;
+    /// Loads the address of a symbol that may be in another module.
+    fn address_from_table(asm: &mut Assembler, to: Reg, symbol: Symbol);
 
     fn prologue(asm: &mut Assembler, frame: &Frame);
     /// Undoes the prologue and returns.
     fn epilogue(asm: &mut Assembler, frame: &Frame);
     fn call(asm: &mut Assembler, convention: &Convention, callee: Option<Symbol>);
     fn trap(asm: &mut Assembler);
+    const NOP: &[u8];
 
     /// `symbol` is the one that the stub names, if it names one.
-    fn stub(asm: &mut Assembler, stub: &Stub, symbol: Symbol);
+    fn stub(asm: &mut Assembler, convention: &Convention, stub: &Stub, symbol: Symbol);
 }

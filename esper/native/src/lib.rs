@@ -27,21 +27,28 @@ use esper_ir::{Code, CodegenOptions, Diagnostic, Target, Unit};
 macro_rules! for_target {
     ($target:expr, |$isa:ident, $convention:pat_param| $work:expr) => {
         match $target {
-            Target::X86_64Linux => {
-                type $isa = x64::X64;
-                let $convention = &x64::SYSTEM_V;
-                $work
+            Target::X86_64Linux | Target::X86_64MacOs => {
+                for_target!(@with $isa = x64::X64, $convention = x64::SYSTEM_V, $work)
+            }
+            Target::X86_64Windows => {
+                for_target!(@with $isa = x64::X64, $convention = x64::WINDOWS, $work)
             }
             Target::Arm64Linux => {
-                type $isa = arm64::Arm64;
-                let $convention = &arm64::AAPCS64;
-                $work
+                for_target!(@with $isa = arm64::Arm64, $convention = arm64::AAPCS64, $work)
             }
-            other => {
+            Target::Arm64MacOs => {
+                for_target!(@with $isa = arm64::Arm64, $convention = arm64::APPLE, $work)
+            }
+            other @ Target::Wasm32 => {
                 Err(Code::CodegenUnsupported.says(format!("there is no native code for {other}")))
             }
         }
     };
+    (@with $isa:ident = $processor:ty, $convention:pat_param = $table:expr, $work:expr) => {{
+        type $isa = $processor;
+        let $convention = &$table;
+        $work
+    }};
 }
 
 /// Compiles a verified unit to a position-independent relocatable object.
@@ -51,5 +58,5 @@ pub fn compile(unit: &Unit, options: &CodegenOptions) -> Result<Vec<u8>, Diagnos
 
 /// An object that exports each stub under its name.
 pub fn stub_object(target: Target, stubs: &[(&str, Stub)]) -> Result<Vec<u8>, Diagnostic> {
-    for_target!(target, |I, _| Ok(stubs::compile::<I>(target, stubs)))
+    for_target!(target, |I, convention| stubs::compile::<I>(target, stubs, convention))
 }

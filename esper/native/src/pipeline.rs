@@ -4,12 +4,10 @@ use crate::convention::Convention;
 use crate::emit::Emission;
 use crate::isa::Isa;
 use crate::lower::{Context, Lowered};
-use crate::object::{
-    Dwarf, EhFrame, Handlers, Object, RelocKind, SectionKind, Target, call_sites, elf,
-};
+use crate::object::{Dwarf, Object, RelocKind, SectionKind, Target, Unwinding};
 use crate::regalloc::{Allocator, Checker};
 use esper_ir::{
-    Code, CodegenOptions, Decls, Diagnostic, Function, Linkage, Loc, Symbol, Unit, abi,
+    Code, CodegenOptions, Decls, Diagnostic, Format, Function, Linkage, Loc, Symbol, Unit, abi,
 };
 
 pub const FUNCTION_ALIGN: u64 = 16;
@@ -23,7 +21,7 @@ struct Pipeline<'a, I: Isa> {
     checker: Checker,
     emission: Emission,
     object: Object,
-    eh_frame: EhFrame,
+    unwinding: Unwinding,
     dwarf: Option<Dwarf>,
 }
 
@@ -41,7 +39,7 @@ pub fn compile<I: Isa>(
         checker: Checker::default(),
         emission: Emission::default(),
         object: Object::default(),
-        eh_frame: EhFrame::new(options.target.arch()),
+        unwinding: Unwinding::new(options.target),
         dwarf: options.debug_info.then(|| Dwarf::new(unit)),
     };
     pipeline.object.bytes.reserve(unit.instruction_count() * BYTES_PER_INST);
@@ -57,21 +55,21 @@ pub fn compile<I: Isa>(
         pipeline.compile_function(symbol, function)?;
     }
     // The braces free the other tables before the file is put together.
-    let Pipeline { mut object, eh_frame, dwarf, .. } = { pipeline };
+    let Pipeline { mut object, unwinding, dwarf, .. } = { pipeline };
     for (symbol, global) in unit.decls.globals() {
         if unit.decls[symbol].linkage != Linkage::Extern {
             object.define_global(context, symbol, global);
         }
     }
     object.define_pool();
-    eh_frame.finish(&mut object);
+    unwinding.finish(&mut object);
     dwarf.map_or(Ok(()), |dwarf| dwarf.finish(&mut object))?;
-    Ok(elf::write(&object, options.target.arch()))
+    object.write(options.target)
 }
 
 impl<I: Isa> Pipeline<'_, I> {
     fn compile_function(&mut self, symbol: Symbol, function: &Function) -> Result<(), Diagnostic> {
-        let Pipeline { context, lowered, allocator, checker, emission, object, eh_frame, dwarf } =
+        let Pipeline { context, lowered, allocator, checker, emission, object, unwinding, dwarf } =
             self;
         let Context { decls, options, convention } = *context;
         let (name, loc) = (decls[symbol].name(), decls[symbol].loc);
@@ -89,7 +87,13 @@ impl<I: Isa> Pipeline<'_, I> {
         let asm = &mut emission.asm;
         let personality =
             (!asm.call_sites.is_empty()).then(|| object.symbols.helper(abi::PERSONALITY, *context));
-        if let Some(personality) = personality {
+        if options.target.format() != Format::Elf {
+            // No relocation here changes nothing, so code that never runs holds on to the marker.
+            if asm.symbols().chain(personality).any(|used| object.symbols[used].is_runtime) {
+                let marker = object.symbols.helper(abi::MARKER, *context);
+                I::address_from_table(asm, convention.scratch, marker);
+            }
+        } else if let Some(personality) = personality {
             // The unwinder calls it on this function's behalf, so the function uses the runtime.
             object.relocate(RelocKind::Keep, Target::Symbol(personality), 0);
         }
@@ -98,11 +102,7 @@ impl<I: Isa> Pipeline<'_, I> {
                 .at(loc, format!("'${name}' needs more than {} bytes of code", I::REACH))
         })?;
         let section = object.define(*context, symbol, SectionKind::Code, FUNCTION_ALIGN);
-        let handlers = personality.map(|personality| Handlers {
-            personality: object.pointer_to(personality),
-            call_sites: call_sites::add(object, symbol, asm, size),
-        });
-        eh_frame.add(asm, section, size, handlers);
+        unwinding.add(object, symbol, asm, section, size, personality);
         if let Some(dwarf) = dwarf {
             dwarf.add(&decls[symbol], starting_place(decls, loc, function), asm, section, size);
         }

@@ -1,16 +1,18 @@
 //! The few functions that a runtime needs and the IR cannot express.
 
 use crate::assembler::Assembler;
+use crate::convention::Convention;
 use crate::isa::Isa;
-use crate::object::{EhFrame, Object, Owner, SectionKind, elf};
+use crate::object::{Object, Owner, SectionKind, Unwinding};
 use crate::pipeline::FUNCTION_ALIGN;
-use esper_ir::{Linkage, Target};
+use esper_ir::{Code, Diagnostic, Linkage, Os, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Stub<'a> {
-    /// The entry of a process. Calls `callee(initial_sp: ptr, loader_fini: ptr)`, which never returns.
+    /// The entry of a Linux process. Calls `callee(initial_sp: ptr, loader_fini: ptr)`, which never
+    /// returns.
     Entry { callee: &'a str },
-    /// `(i64 number, 6 x i64) -> i64`
+    /// `(i64 number, 6 x i64) -> i64`, on Linux.
     Syscall,
     /// `(ptr, i64) -> i64`: returns the old value, and is sequentially consistent.
     AtomicAdd,
@@ -20,12 +22,34 @@ pub enum Stub<'a> {
     AtomicStore,
     /// `() -> ptr`: the address of `symbol`, or null if nothing defines it.
     WeakAddress { symbol: &'a str },
+    /// What other compilers for Windows call as `___chkstk_ms`: it touches each page of the `rax`
+    /// bytes below the stack pointer, and changes no register.
+    StackProbe,
 }
 
-pub fn compile<I: Isa>(target: Target, stubs: &[(&str, Stub)]) -> Vec<u8> {
+impl Stub<'_> {
+    fn exists_on(self, os: Os) -> bool {
+        match self {
+            Stub::Entry { .. } | Stub::Syscall => os == Os::Linux,
+            Stub::StackProbe => os == Os::Windows,
+            _ => true,
+        }
+    }
+}
+
+pub fn compile<I: Isa>(
+    target: Target,
+    stubs: &[(&str, Stub)],
+    convention: &Convention,
+) -> Result<Vec<u8>, Diagnostic> {
     let (mut object, mut asm) = (Object::default(), Assembler::default());
-    let mut eh_frame = EhFrame::new(target.arch());
+    let mut unwinding = Unwinding::new(target);
     for (name, stub) in stubs {
+        if !stub.exists_on(target.os()) {
+            return Err(
+                Code::CodegenUnsupported.says(format!("{target} has no stub like '{name}'"))
+            );
+        }
         let own = object.symbols.add(name, Linkage::Export);
         let named = match *stub {
             Stub::Entry { callee } => object.symbols.add(callee, Linkage::Extern),
@@ -33,11 +57,11 @@ pub fn compile<I: Isa>(target: Target, stubs: &[(&str, Stub)]) -> Vec<u8> {
             _ => own,
         };
         asm.start(0);
-        I::stub(&mut asm, stub, named);
+        I::stub(&mut asm, convention, stub, named);
         let size = asm.finish::<I>(&mut object).expect("a stub is short");
         let section = object.close(SectionKind::Code, Owner::Defines(own), FUNCTION_ALIGN);
-        eh_frame.add(&asm, section, size, None);
+        unwinding.add(&mut object, own, &asm, section, size, None);
     }
-    eh_frame.finish(&mut object);
-    elf::write(&object, target.arch())
+    unwinding.finish(&mut object);
+    object.write(target)
 }

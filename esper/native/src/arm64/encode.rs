@@ -367,7 +367,7 @@ impl Encoder<'_> {
         self.paged(to, add, [RelocKind::Page, RelocKind::InPage], symbol, offset);
     }
 
-    /// Reaches into a private symbol, whose address is a multiple of `align`.
+    /// Reaches into a symbol that binds locally, whose address is a multiple of `align`.
     pub fn access_local(
         &mut self,
         access: Access,

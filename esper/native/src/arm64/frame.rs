@@ -2,7 +2,7 @@
 
 use super::encode::{self as op, Access, Cond, Encoder, Mem, WIDE, ra, rd, rm, rn};
 use super::select::COMPARE;
-use super::{Arm64, FLOAT_SCRATCH, FRAME, LINK, SCRATCH, SP, ZERO};
+use super::{Arm64, FRAME, LINK, SCRATCH, SP, ZERO};
 use crate::Stub;
 use crate::assembler::Assembler;
 use crate::convention::Convention;
@@ -60,7 +60,7 @@ fn all_saved(frame: &Frame) -> impl Iterator<Item = Reg> {
 }
 
 impl Frames for Arm64 {
-    const SHUTTLE: Reg = FLOAT_SCRATCH;
+    const NOP: &[u8] = &0xd503_201f_u32.to_le_bytes();
 
     fn copy(asm: &mut Assembler, to: Reg, from: Reg) {
         let word = match (to.bank(), from.bank()) {
@@ -81,7 +81,8 @@ impl Frames for Arm64 {
     }
 
     fn make(e: &mut Emitter, to: Reg, constant: Constant) {
-        let is_local = matches!(constant, Constant::Symbol(symbol) if e.binds_locally(symbol));
+        let is_local =
+            matches!(constant, Constant::Symbol(symbol) if e.context.binds_locally(symbol));
         let mut a = Encoder(e.asm);
         match (constant, to.bank()) {
             (Constant::Bits(bits), Bank::Int) => a.mov_imm(to, bits),
@@ -94,7 +95,7 @@ impl Frames for Arm64 {
                 a.access_local(Access::load(bank.widest()), to, pool, offset as i32, 8);
             }
             (Constant::Symbol(symbol), _) if is_local => a.local_address(to, symbol, 0),
-            (Constant::Symbol(symbol), _) => address_from_table(e.asm, to, symbol),
+            (Constant::Symbol(symbol), _) => Arm64::address_from_table(e.asm, to, symbol),
             (Constant::Slot(offset), _) => {
                 a.load_address(to, Mem::at(SP, e.frame.slots_offset + offset))
             }
@@ -104,6 +105,11 @@ impl Frames for Arm64 {
                 a.access(Access::load(bank.widest()), to, Mem::at(base, start + offset));
             }
         }
+    }
+
+    fn address_from_table(asm: &mut Assembler, to: Reg, symbol: Symbol) {
+        let load = Access::load(Type::Ptr).unplaced() | rd(to);
+        Encoder(asm).paged(to, load, [RelocKind::Got, RelocKind::InGotPage], symbol, 0);
     }
 
     fn prologue(asm: &mut Assembler, frame: &Frame) {
@@ -161,7 +167,7 @@ impl Frames for Arm64 {
         Encoder(asm).word(op::UDF);
     }
 
-    fn stub(asm: &mut Assembler, stub: &Stub, symbol: Symbol) {
+    fn stub(asm: &mut Assembler, _: &Convention, stub: &Stub, symbol: Symbol) {
         let (mut a, [x0, x1, old, new, status]) = (Encoder(asm), Reg::run(Reg(0)));
         match stub {
             Stub::Entry { .. } => {
@@ -188,7 +194,8 @@ impl Frames for Arm64 {
                 a.mov(x0, old);
             }
             Stub::AtomicStore => a.word(STLR | rd(x1) | rn(x0)),
-            Stub::WeakAddress { .. } => address_from_table(asm, x0, symbol),
+            Stub::WeakAddress { .. } => Arm64::address_from_table(asm, x0, symbol),
+            Stub::StackProbe => unreachable!("no arm64 target has this stub"),
         }
         Encoder(asm).word(op::RET);
     }
@@ -197,11 +204,6 @@ impl Frames for Arm64 {
 fn call_symbol(asm: &mut Assembler, symbol: Symbol) {
     asm.relocate(RelocKind::Call, symbol, 0);
     Encoder(asm).word(op::BL);
-}
-
-fn address_from_table(asm: &mut Assembler, to: Reg, symbol: Symbol) {
-    let load = Access::load(Type::Ptr).unplaced() | rd(to);
-    Encoder(asm).paged(to, load, [RelocKind::Got, RelocKind::InGotPage], symbol, 0);
 }
 
 /// Lowers the stack pointer by at most a page.

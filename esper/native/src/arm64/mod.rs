@@ -10,7 +10,7 @@ mod select_float;
 #[cfg(test)]
 mod tests;
 
-use crate::convention::Convention;
+use crate::convention::{Convention, Variadics};
 use crate::machine::{Reg, RegSet};
 
 #[derive(Clone, Copy)]
@@ -34,8 +34,16 @@ pub static AAPCS64: Convention = Convention {
         RegSet::of(&Reg::run::<10>(Reg(19))).0 | RegSet::of(&Reg::run::<8>(Reg::float(8))).0,
     ),
     scratch: SCRATCH,
+    float_scratch: FLOAT_SCRATCH,
     arguments: [&Reg::run::<8>(Reg(0)), &Reg::run::<8>(Reg::float(0))],
     results: [Reg(0), Reg::float(0)],
     callee: Reg(9),
-    float_count: None,
+    is_positional: false,
+    shadow_size: 0,
+    packs_stack: false,
+    variadics: Variadics::Plain,
+    has_rigid_frames: false,
 };
+
+pub static APPLE: Convention =
+    Convention { packs_stack: true, variadics: Variadics::OnStack, ..AAPCS64 };

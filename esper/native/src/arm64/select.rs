@@ -91,6 +91,11 @@ impl Isa for Arm64 {
         l.push(Inst::Compute { word: Word::from_zero(op::ORR, src), dst });
     }
 
+    fn bits_of_float(l: &mut Lowering<Arm64>, src: VReg) -> VReg {
+        let word = Word::unary(op::FMOV_TO_INT | op::WIDE | op::ftype(Type::F64), src);
+        l.push_int(|dst| Inst::Compute { word, dst })
+    }
+
     fn multiply(l: &mut Lowering<Arm64>, src: VReg, factor: u64) -> VReg {
         let word = match factor.is_power_of_two() {
             true => Word::from_zero(op::ORR | WIDE | Shift::Lsl.by(factor.ilog2()), src),

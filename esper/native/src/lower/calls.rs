@@ -1,7 +1,7 @@
 //! Both sides of the calling convention.
 
 use super::{Address, Base, Lowering};
-use crate::convention::{Arguments, Passed};
+use crate::convention::{Arguments, Passed, Variadics};
 use crate::isa::{Action, Isa};
 use crate::machine::{Bank, Constant, Reg, Role, VReg};
 use esper_ir::{CallRef, Callee, Linkage, Symbol, Type, Value};
@@ -10,16 +10,15 @@ use smallvec::SmallVec;
 impl<I: Isa> Lowering<'_, I> {
     /// Defines the parameters of the function.
     pub(super) fn receive_params(&mut self) {
-        let convention = self.context.convention;
-        let mut arguments = Arguments::default();
+        let mut arguments = Arguments::new(self.context.convention);
         let hidden = self.results_pointer.map(|pointer| (Type::Ptr, Some(pointer)));
         let params = self.function.params();
         let arrivals: SmallVec<[_; 16]> =
             params.iter().map(|&param| (self.ty(param), self.arrival(param))).collect();
         for &(ty, vreg) in hidden.iter().chain(&arrivals) {
-            match (arguments.place(convention, ty), vreg) {
+            match (arguments.place(ty), vreg) {
                 (Passed::InReg(reg), Some(vreg)) => self.out.body.fixed(vreg, Role::Write, reg),
-                (Passed::OnStack(offset), Some(vreg)) => {
+                (Passed::OnStack(offset, _), Some(vreg)) => {
                     self.out.body.vregs[vreg].constant = Some(Constant::Incoming(offset));
                 }
                 (_, None) => {}
@@ -57,32 +56,37 @@ impl<I: Isa> Lowering<'_, I> {
         let (call, convention) = (&self.function[call], self.context.convention);
         let decls = self.context.decls;
         let signature = decls.callee_signature(call.callee);
-        let mut arguments = Arguments::default();
+        let mut arguments = Arguments::new(convention);
         let mut in_regs = SmallVec::<[(VReg, Reg); 16]>::new();
         if signature.results.len() > 1 {
             let room = self.results_offset + 8 * signature.results.len() as u32;
             self.out.slots_size = self.out.slots_size.max(room);
             let pointer = self.constant_reg(Bank::Int, Constant::Slot(self.results_offset));
-            if let Passed::InReg(reg) = arguments.place(convention, Type::Ptr) {
+            if let Passed::InReg(reg) = arguments.place(Type::Ptr) {
                 in_regs.push((pointer, reg));
             }
         }
         // Our own functions never rely on the bits above a narrow argument, but C's may.
         let is_ours =
             matches!(call.callee, Callee::Direct(f) if decls[f].linkage == Linkage::Private);
-        for &arg in &call.args {
+        let variadics = if signature.is_variadic { convention.variadics } else { Variadics::Plain };
+        for (index, &arg) in call.args.iter().enumerate() {
             let ty = self.ty(arg);
             let vreg = if is_ours { self.reg(arg) } else { self.promoted(arg, true) };
-            match arguments.place(convention, ty) {
+            let is_fixed = index < signature.params.len();
+            match if is_fixed { arguments.place(ty) } else { arguments.place_variadic(ty) } {
+                Passed::InReg(reg) if variadics == Variadics::Doubled && ty.is_float() => {
+                    let twin = convention.arguments[Bank::Int as usize][usize::from(reg.number())];
+                    in_regs.extend([(vreg, reg), (I::bits_of_float(self, vreg), twin)]);
+                }
                 Passed::InReg(reg) => in_regs.push((vreg, reg)),
-                Passed::OnStack(offset) => {
-                    let stored = if ty.is_float() { ty } else { Type::I64 };
+                Passed::OnStack(offset, stored) => {
                     I::store_reg(self, stored, Address::at(Base::Outgoing, offset), vreg);
                 }
             }
         }
-        self.out.outgoing_size = self.out.outgoing_size.max(arguments.stack_size);
-        if let Some(reg) = convention.float_count.filter(|_| signature.is_variadic) {
+        self.out.outgoing_size = self.out.outgoing_size.max(arguments.stack_size());
+        if let Variadics::Counted(reg) = variadics {
             let count = arguments.regs_taken[Bank::Float as usize];
             in_regs.push((self.int_constant(count as u64), reg));
         }
@@ -100,6 +104,7 @@ impl<I: Isa> Lowering<'_, I> {
     fn add_call_operands(&mut self, in_regs: impl IntoIterator<Item = (VReg, Reg)>) {
         in_regs.into_iter().for_each(|(vreg, reg)| self.out.body.fixed(vreg, Role::Read, reg));
         self.out.body.clobber(self.context.convention.caller_saved());
+        self.out.outgoing_size = self.out.outgoing_size.max(self.context.convention.shadow_size);
         self.out.makes_calls = true;
     }
 

@@ -3,6 +3,7 @@
 use super::Lowering;
 use crate::isa::Isa;
 use crate::machine::{Bank, Body, Constant, Role, VReg};
+use crate::object::max_addend;
 use esper_ir::{BinaryOp, ConvertOp, Linkage, Op, Symbol, Type, Value, limits};
 use smallvec::SmallVec;
 
@@ -19,7 +20,7 @@ pub enum Base {
     Slots,
     /// The stack pointer, where arguments go.
     Outgoing,
-    /// A private global or the pool of floats; never with an index.
+    /// A global that binds locally, or the pool of floats; never with an index.
     Symbol(Symbol),
 }
 
@@ -141,7 +142,10 @@ impl<I: Isa> Lowering<'_, I> {
             Op::Slot(ty) if is_within(ty) => (Base::Slots, self.slot_offset(sum.base)),
             Op::Addr(symbol)
                 if index.is_none()
-                    && decls[symbol].linkage == Linkage::Private
+                    && decls[symbol].linkage != Linkage::Weak
+                    && self.context.binds_locally(symbol)
+                    && sum.offset + INLINE_SET as i64
+                        <= max_addend(self.context.options.target)
                     && decls[symbol].global().is_some_and(|global| is_within(global.ty)) =>
             {
                 (Base::Symbol(symbol), 0)

@@ -17,7 +17,9 @@ use crate::machine::{Body, Span, VReg};
 use crate::object::Symbols;
 use crate::switch::Case;
 use esper_ir::entity::EntityRef;
-use esper_ir::{Block, CodegenOptions, Decls, Function, Loc, Op, Signature, Value, abi};
+use esper_ir::{
+    Block, CodegenOptions, Decls, Format, Function, Linkage, Loc, Op, Signature, Symbol, Value, abi,
+};
 use values::Fact;
 
 /// The result of lowering, with tables that are reused from function to function.
@@ -66,6 +68,19 @@ pub struct Context<'a> {
     pub decls: &'a Decls,
     pub options: &'a CodegenOptions,
     pub convention: &'static Convention,
+}
+
+impl Context<'_> {
+    /// Whether no other module can define `symbol`, so that its address needs no table.
+    #[inline]
+    pub fn binds_locally(&self, symbol: Symbol) -> bool {
+        match self.decls[symbol].linkage {
+            Linkage::Private => true,
+            Linkage::Export => self.options.target.format() != Format::Elf,
+            Linkage::Weak => self.options.target.format() == Format::Coff,
+            Linkage::Extern => false,
+        }
+    }
 }
 
 pub struct Lowering<'a, I: Isa> {

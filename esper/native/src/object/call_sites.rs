@@ -1,12 +1,11 @@
 //! A function's table of landing pads, in the format that GCC gives its language-specific data.
 
-use super::{Object, Owner, SectionId, SectionKind, push_unsigned};
+use super::{Object, push_unsigned};
 use crate::assembler::Assembler;
-use esper_ir::Symbol;
 use gimli::constants::{DW_EH_PE_omit, DW_EH_PE_uleb128};
 
-/// Adds the table of the finished function in `asm`, in a section that only its unwind entry keeps.
-pub fn add(object: &mut Object, function: Symbol, asm: &Assembler, size: u32) -> SectionId {
+/// Appends the table of the finished function in `asm` to the open section.
+pub fn append(object: &mut Object, asm: &Assembler, size: u32) {
     let mut rows = Vec::new();
     let mut row = |start: u32, end: u32, pad: u32| {
         if start < end {
@@ -28,5 +27,4 @@ pub fn add(object: &mut Object, function: Symbol, asm: &Assembler, size: u32) ->
     object.bytes.extend([DW_EH_PE_omit.0, DW_EH_PE_omit.0, DW_EH_PE_uleb128.0]);
     push_unsigned(&mut object.bytes, rows.len() as u32);
     object.bytes.append(&mut rows);
-    object.close(SectionKind::CallSites, Owner::Serves(function), 1)
 }

@@ -1,9 +1,11 @@
 //! The `.eh_frame` section, which tells debuggers and unwinders how to leave each function.
 
-use super::{Object, Owner, Reloc, RelocKind, SectionId, SectionKind, Target, push_unsigned};
+use super::{
+    FrameRule, Object, Owner, Reloc, RelocKind, SectionId, SectionKind, Target, push_unsigned,
+};
 use crate::assembler::Assembler;
 use crate::machine::{Bank, Reg};
-use esper_ir::Arch;
+use esper_ir::{Arch, Format};
 use gimli::constants::*;
 use gimli::leb128;
 
@@ -11,34 +13,19 @@ use gimli::leb128;
 const DATA_FACTOR: i64 = -8;
 const RELATIVE: u8 = DW_EH_PE_pcrel.0 | DW_EH_PE_sdata4.0;
 
-/// What one instruction changes. The frame's address is the stack pointer before the call.
-#[derive(Clone, Copy)]
-pub enum FrameRule {
-    /// The frame's address is this far above this register.
-    Anchor(Reg, u32),
-    /// It is now this far above the same register.
-    Depth(u32),
-    /// The caller's value is this far below the frame's address.
-    Saved(Reg, u32),
-    /// The caller's value is back in its register.
-    Restored(Reg),
-    /// There is no caller.
-    Outermost,
-    /// These two go around an epilogue, as other code may follow it.
-    Remember,
-    Recall,
-}
-
 /// What a function with landing pads tells the unwinder.
 #[derive(Clone, Copy)]
 pub struct Handlers {
-    /// Holds the address of the personality routine.
-    pub personality: SectionId,
+    /// A section that holds the address of the personality routine, or else the routine, whose
+    /// address the linker puts in the global offset table.
+    pub personality: Target,
     pub call_sites: SectionId,
 }
 
 pub struct EhFrame {
     arch: Arch,
+    /// The bytes of a pointer. Not every linker of Mach-O reads short ones.
+    width: u8,
     bytes: Vec<u8>,
     relocs: Vec<Reloc>,
     /// Where the common entries start, for functions without and with handlers.
@@ -46,8 +33,9 @@ pub struct EhFrame {
 }
 
 impl EhFrame {
-    pub fn new(arch: Arch) -> EhFrame {
-        EhFrame { arch, bytes: Vec::new(), relocs: Vec::new(), common: [None; 2] }
+    pub fn new(target: esper_ir::Target) -> EhFrame {
+        let (arch, width) = (target.arch(), if target.format() == Format::MachO { 8 } else { 4 });
+        EhFrame { arch, width, bytes: Vec::new(), relocs: Vec::new(), common: [None; 2] }
     }
 
     /// Describes the finished function in `asm`, which fills `section` with `size` bytes.
@@ -65,8 +53,8 @@ impl EhFrame {
         self.word(0);
         self.word((start + 4 - common) as u32);
         self.pointer(section);
-        self.word(size);
-        self.bytes.push(if handlers.is_some() { 4 } else { 0 });
+        self.number(size);
+        self.bytes.push(if handlers.is_some() { self.width } else { 0 });
         handlers.into_iter().for_each(|handlers| self.pointer(handlers.call_sites));
         let mut reached = 0;
         for &(mark, rule) in &asm.frame_rules {
@@ -96,12 +84,17 @@ impl EhFrame {
         self.bytes.push(1);
         _ = leb128::write::signed(&mut self.bytes, DATA_FACTOR);
         self.bytes.push(self.return_column());
+        let encoding = if self.width == 8 { DW_EH_PE_pcrel.0 } else { RELATIVE };
         if let Some(handlers) = handlers {
             self.bytes.extend_from_slice(&[7, DW_EH_PE_indirect.0 | RELATIVE]);
-            self.pointer(handlers.personality);
-            self.bytes.extend_from_slice(&[RELATIVE, RELATIVE]);
+            match handlers.personality {
+                holder @ Target::Section(_) => self.relocate(RelocKind::Relative32, holder),
+                routine => self.relocate(RelocKind::GotData, routine),
+            }
+            self.word(0);
+            self.bytes.extend_from_slice(&[encoding, encoding]);
         } else {
-            self.bytes.extend_from_slice(&[1, RELATIVE]);
+            self.bytes.extend_from_slice(&[1, encoding]);
         }
         if self.arch == Arch::X86_64 {
             let (rsp, column) = (gimli::X86_64::RSP.0 as u8, self.return_column());
@@ -176,9 +169,21 @@ impl EhFrame {
         self.bytes.extend_from_slice(&word.to_le_bytes());
     }
 
+    /// Writes a number as wide as a pointer.
+    fn number(&mut self, number: u32) {
+        self.word(number);
+        if self.width == 8 {
+            self.word(0);
+        }
+    }
+
     fn pointer(&mut self, section: SectionId) {
-        let (offset, target) = (self.bytes.len() as u32, Target::Section(section));
-        self.relocs.push(Reloc { offset, kind: RelocKind::Relative32, target, addend: 0 });
-        self.word(0);
+        let kind = if self.width == 8 { RelocKind::Relative64 } else { RelocKind::Relative32 };
+        self.relocate(kind, Target::Section(section));
+        self.number(0);
+    }
+
+    fn relocate(&mut self, kind: RelocKind, target: Target) {
+        self.relocs.push(Reloc { offset: self.bytes.len() as u32, kind, target, addend: 0 });
     }
 }

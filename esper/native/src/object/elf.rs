@@ -25,11 +25,11 @@ struct File<'a> {
     large_indices: Vec<u32>,
     /// By symbol of the object.
     uses: Vec<Use>,
+    referenced: Vec<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Use {
-    is_referenced: bool,
     /// The file's section that defines it, or 0, and then its name.
     section: u32,
     name: u32,
@@ -50,6 +50,7 @@ pub fn write(object: &Object, arch: Arch) -> Vec<u8> {
         symbols: Vec::with_capacity(48 * sections),
         large_indices: Vec::with_capacity(2 * sections),
         uses: vec![Use::default(); object.symbols.iter().len()],
+        referenced: object.referenced(),
     };
     file.out.resize(encoder.file_header_size() as usize, 0);
     object.sections.iter().for_each(|section| file.add_section(section));
@@ -72,7 +73,9 @@ impl File<'_> {
             SectionKind::Code => (".text", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR),
             SectionKind::Data => (".data", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE),
             SectionKind::ReadOnly => (".rodata", SHT_PROGBITS, SHF_ALLOC),
-            SectionKind::Relocated => (".data.rel.ro", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE),
+            SectionKind::Relocated | SectionKind::Pointer => {
+                (".data.rel.ro", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE)
+            }
             SectionKind::Zeroed => (".bss", SHT_NOBITS, SHF_ALLOC | SHF_WRITE),
             SectionKind::CallSites => (".gcc_except_table", SHT_PROGBITS, SHF_ALLOC),
             SectionKind::Debug(id) => (id.name(), SHT_PROGBITS, SectionFlags(0)),
@@ -109,11 +112,6 @@ impl File<'_> {
     /// Returns the index of the symbol table.
     fn add_symbols(&mut self) -> u32 {
         let object = self.object;
-        for reloc in &object.relocs {
-            if let Target::Symbol(symbol) = reloc.target {
-                self.uses[symbol.index()].is_referenced = true;
-            }
-        }
         self.push_symbol(0, SymbolInfo::new(STB_LOCAL, STT_NOTYPE), 0, 0);
         for section in 1..=object.sections.len() as u32 {
             self.push_symbol(0, SymbolInfo::new(STB_LOCAL, STT_SECTION), section, 0);
@@ -141,7 +139,7 @@ impl File<'_> {
     }
 
     fn add_symbol(&mut self, symbol: Symbol) {
-        let (symbols, Use { is_referenced, section, name, .. }) =
+        let (symbols, Use { section, name, .. }) =
             (&self.object.symbols, self.uses[symbol.index()]);
         let binding = match symbols[symbol].linkage {
             Linkage::Private => STB_LOCAL,
@@ -152,7 +150,7 @@ impl File<'_> {
         if let Some(defined) = section.checked_sub(1).map(|at| &self.object.sections[at as usize]) {
             let kind = if defined.kind == SectionKind::Code { STT_FUNC } else { STT_OBJECT };
             self.push_symbol(name, SymbolInfo::new(binding, kind), section, defined.size);
-        } else if is_referenced {
+        } else if self.referenced[symbol.index()] {
             let name = self.add_string(symbols.name(symbol));
             self.push_symbol(name, SymbolInfo::new(binding, STT_NOTYPE), 0, 0);
         }
@@ -248,6 +246,9 @@ fn reloc_type(arch: Arch, kind: RelocKind) -> RelocationType {
         RelocKind::Access(2) => return R_AARCH64_LDST32_ABS_LO12_NC,
         RelocKind::Access(_) => return R_AARCH64_LDST64_ABS_LO12_NC,
         RelocKind::InGotPage => return R_AARCH64_LD64_GOT_LO12_NC,
+        RelocKind::Relative64 | RelocKind::InImage | RelocKind::GotData => {
+            unreachable!("only other containers ask for these")
+        }
     };
     if arch == Arch::X86_64 { x86_64 } else { arm64 }
 }

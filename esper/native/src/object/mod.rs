@@ -1,17 +1,22 @@
 //! A relocatable object, in terms that fit any container: one section for each definition.
 
-pub mod call_sites;
+mod call_sites;
+mod coff;
 mod dwarf;
 mod eh_frame;
-pub mod elf;
+mod elf;
+mod macho;
+mod seh;
 mod symbols;
+mod unwinding;
 
 pub use dwarf::Dwarf;
-pub use eh_frame::{EhFrame, FrameRule, Handlers};
 pub use symbols::Symbols;
+pub use unwinding::{FrameRule, Unwinding};
 
 use crate::lower::Context;
-use esper_ir::{Global, Symbol, abi};
+use esper_ir::entity::EntityRef;
+use esper_ir::{Code, Diagnostic, Format, Global, Symbol, abi};
 use gimli::leb128::write::Leb128;
 use std::ops::Range;
 
@@ -25,8 +30,12 @@ pub enum SectionKind {
     ReadOnly,
     /// Read-only once its pointers are relocated.
     Relocated,
+    /// Like that, but only the address of one symbol.
+    Pointer,
     Zeroed,
+    /// What an unwinder searches for a function.
     Unwinding,
+    /// What it then finds there. On Windows, that starts with a description of the prologue.
     CallSites,
     Debug(gimli::SectionId),
 }
@@ -55,14 +64,19 @@ pub struct Section {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RelocKind {
-    /// Changes nothing, but keeps its target from being collected.
+    /// Changes nothing, but keeps its target from being collected. Only ELF has it.
     Keep,
     Absolute64,
     Absolute32,
     Relative32,
+    Relative64,
+    /// On Windows, the distance from the start of the image.
+    InImage,
     Call,
     /// The distance to the target's entry in the global offset table; on arm64, in pages.
     Got,
+    /// That distance as 32 bits of data.
+    GotData,
     /// On arm64, the distance to the target in pages, and then its offset in its page.
     Page,
     InPage,
@@ -120,7 +134,14 @@ impl Object {
         SectionId(self.sections.len() as u32 - 1)
     }
 
-    /// Closes the definition of `symbol`. If it uses the runtime, it holds on to the ABI marker.
+    /// Whether the open section refers to the runtime.
+    fn uses_runtime(&self) -> bool {
+        self.relocs[self.open().1..].iter().any(|reloc| {
+            matches!(reloc.target, Target::Symbol(symbol) if self.symbols[symbol].is_runtime)
+        })
+    }
+
+    /// Closes the definition of `symbol`. In ELF, it holds on to the ABI marker if it uses the runtime.
     pub fn define(
         &mut self,
         context: Context,
@@ -128,14 +149,12 @@ impl Object {
         kind: SectionKind,
         align: u64,
     ) -> SectionId {
-        let is_runtime = |reloc: &Reloc| matches!(reloc.target, Target::Symbol(symbol) if self.symbols[symbol].is_runtime);
-        let first = self.open().1;
-        if !self.relocs[first..].iter().any(is_runtime) {
+        if context.options.target.format() != Format::Elf || !self.uses_runtime() {
             return self.close(kind, Owner::Defines(symbol), align);
         }
         // Some linkers look at no symbol behind a relocation that changes nothing, so the marker
         // gets a real one, in a section of its own.
-        let marker = self.symbols.helper(abi::MARKER, context);
+        let (first, marker) = (self.open().1, self.symbols.helper(abi::MARKER, context));
         let keep =
             Reloc { offset: 0, kind: RelocKind::Keep, target: Target::Symbol(marker), addend: 0 };
         self.relocs.insert(first, keep);
@@ -144,14 +163,18 @@ impl Object {
         section
     }
 
+    fn push_address(&mut self, symbol: Symbol) {
+        self.relocate(RelocKind::Absolute64, Target::Symbol(symbol), 0);
+        self.bytes.extend_from_slice(&[0; 8]);
+    }
+
     /// A section that holds the address of `symbol`. No section may be open.
     pub fn pointer_to(&mut self, symbol: Symbol) -> SectionId {
         if let Some(&(_, section)) = self.pointers.iter().find(|known| known.0 == symbol) {
             return section;
         }
-        self.relocate(RelocKind::Absolute64, Target::Symbol(symbol), 0);
-        self.bytes.extend_from_slice(&[0; 8]);
-        let section = self.close(SectionKind::Relocated, Owner::Serves(symbol), 8);
+        self.push_address(symbol);
+        let section = self.close(SectionKind::Pointer, Owner::Serves(symbol), 8);
         self.pointers.push((symbol, section));
         section
     }
@@ -181,9 +204,49 @@ impl Object {
             target: Target::Symbol(pointer.symbol),
             addend: pointer.addend,
         }));
+        if context.options.target.format() != Format::Elf && self.uses_runtime() {
+            // A pointer past the end holds on to the ABI marker.
+            self.bytes.resize(self.open().0 + image.size as usize, 0);
+            let marker = self.symbols.helper(abi::MARKER, context);
+            self.push_address(marker);
+        }
         // C on x86-64 may assume that an array of 16 bytes or more is aligned to 16.
         let align = if image.size >= 16 { 16 } else { types.align_of(global.ty) };
         let section = self.define(context, symbol, kind, align);
-        self.sections[section.0 as usize].size = image.size;
+        let section = &mut self.sections[section.0 as usize];
+        section.size = section.size.max(image.size);
     }
+
+    /// By symbol, whether a relocation names it.
+    fn referenced(&self) -> Vec<bool> {
+        let mut referenced = vec![false; self.symbols.iter().len()];
+        for reloc in &self.relocs {
+            if let Target::Symbol(symbol) = reloc.target {
+                referenced[symbol.index()] = true;
+            }
+        }
+        referenced
+    }
+
+    /// Puts the object into the target's container.
+    pub fn write(self, target: esper_ir::Target) -> Result<Vec<u8>, Diagnostic> {
+        let written = match target.format() {
+            Format::Coff => coff::write(self),
+            Format::MachO => macho::write(&self, target),
+            _ => Some(elf::write(&self, target.arch())),
+        };
+        let message = || format!("this unit is too large for one object file on {target}");
+        written.ok_or_else(|| Code::CodegenLimit.says(message()))
+    }
+}
+
+/// The largest offset from a symbol that an instruction can have.
+#[inline]
+pub fn max_addend(target: esper_ir::Target) -> i64 {
+    if target == esper_ir::Target::Arm64MacOs { (1 << 23) - 1 } else { i32::MAX.into() }
+}
+
+/// Writes an addend where the linker looks for it, in a container whose relocations have none.
+fn embed(place: &mut [u8], width: usize, addend: i64) {
+    place[..width].copy_from_slice(&addend.to_le_bytes()[..width]);
 }

@@ -3,7 +3,7 @@
 use super::encode::{self as op, Alu, Cond, Encoder, Imm, Opcode, Rm, Shift, Single};
 use super::inst::{Comparison, Count, Division, Inst, Src, Test};
 use super::select::computed_as;
-use super::{FLOAT_SCRATCH, RAX, RDX, RSP, SCRATCH, X64, emit_float};
+use super::{RAX, RDX, RSP, SCRATCH, X64, emit_float};
 use crate::assembler::Assembler;
 use crate::emit::Emitter;
 use crate::isa::Instructions;
@@ -170,9 +170,10 @@ impl Instructions for X64 {
             (Comparison::And, _, Operand::Rm(b)) => x.op(op::TEST.sized(ty), a.reg(), b),
             (Comparison::Order, _, Operand::Rm(b)) => x.order(ty, a.reg(), b),
             (Comparison::Equality, _, Operand::Rm(b)) => {
-                x.mov(ty, FLOAT_SCRATCH, a);
-                x.op_imm(op::CMPS.scalar(ty), FLOAT_SCRATCH, b, Imm::byte(op::EQUAL));
-                x.op(op::MOVD_FROM_FLOAT, FLOAT_SCRATCH, SCRATCH);
+                let spare = e.context.convention.float_scratch;
+                x.mov(ty, spare, a);
+                x.op_imm(op::CMPS.scalar(ty), spare, b, Imm::byte(op::EQUAL));
+                x.op(op::MOVD_FROM_FLOAT, spare, SCRATCH);
                 x.op(op::TEST, SCRATCH, SCRATCH);
             }
         }

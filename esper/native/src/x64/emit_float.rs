@@ -1,9 +1,9 @@
 //! Writes out the x86-64 instructions for floats.
 
+use super::SCRATCH;
 use super::emit::rm;
 use super::encode::{self as op, Alu, Cond, Encoder, Imm, Opcode, Rm, Shift, Single};
 use super::inst::{Form, Inst};
-use super::{FLOAT_SCRATCH, SCRATCH};
 use crate::emit::Emitter;
 use crate::machine::Reg;
 use esper_ir::{Type, eval};
@@ -40,7 +40,7 @@ pub fn emit(e: &mut Emitter, inst: &Inst) {
         }
         Inst::FloatToInt { is_signed, from, to, dst, src } => {
             let (dst, src, mut x) = (e.reg(dst), e.reg(src), Encoder(e.asm));
-            x.float_to_int(is_signed, from, to, dst, src);
+            x.float_to_int(is_signed, from, to, [dst, src, e.context.convention.float_scratch]);
         }
         _ => unreachable!("the other instructions are on integers"),
     }
@@ -96,7 +96,7 @@ impl Encoder<'_> {
     }
 
     /// The processor gives the lowest integer for everything that it cannot convert.
-    fn float_to_int(&mut self, is_signed: bool, from: Type, to: Type, dst: Reg, src: Reg) {
+    fn float_to_int(&mut self, is_signed: bool, from: Type, to: Type, [dst, src, spare]: [Reg; 3]) {
         let convert = op::CVTTS2SI.scalar(from).sized(to);
         self.op(convert, dst, src);
         let fits = if is_signed {
@@ -106,16 +106,16 @@ impl Encoder<'_> {
             self.op(op::TEST.wide(), dst, dst);
             self.skip(!Cond::SIGN)
         };
-        self.op(op::XORPS, FLOAT_SCRATCH, FLOAT_SCRATCH);
-        self.order(from, src, FLOAT_SCRATCH);
+        self.op(op::XORPS, spare, spare);
+        self.order(from, src, spare);
         let is_zero = self.skip(if is_signed { Cond::PARITY } else { Cond::BELOW });
         let is_right = if is_signed {
             self.skip(Cond::BELOW)
         } else {
             self.mov_imm(SCRATCH, eval::from_f64(from, i64::MIN as f64));
-            self.transfer(from, FLOAT_SCRATCH, SCRATCH);
-            self.op(op::ADDS.scalar(from), FLOAT_SCRATCH, src);
-            self.op(convert, dst, FLOAT_SCRATCH);
+            self.transfer(from, spare, SCRATCH);
+            self.op(op::ADDS.scalar(from), spare, src);
+            self.op(convert, dst, spare);
             // btc dst, 63: puts back what was subtracted, or turns a second failure into zero.
             self.group(Opcode::escaped(0xba).wide(), 7, dst, Imm::byte(63));
             self.skip(!Cond::BELOW)

@@ -83,6 +83,7 @@ pub const RORX: Opcode = Opcode::escaped_3a(0xf0).prefixed(0xf2);
 pub const MOVS: Opcode = Opcode::escaped(0x10);
 pub const MOVS_STORE: Opcode = Opcode::escaped(0x11);
 pub const MOVAPS: Opcode = Opcode::escaped(0x28);
+pub const MOVAPS_STORE: Opcode = Opcode::escaped(0x29);
 pub const MOVD_TO_FLOAT: Opcode = Opcode::escaped(0x6e).prefixed(0x66);
 pub const MOVD_FROM_FLOAT: Opcode = Opcode::escaped(0x7e).prefixed(0x66);
 pub const CVTSI2S: Opcode = Opcode::escaped(0x2a);

@@ -1,13 +1,13 @@
 //! Moves, calls, prologues and stubs on x86-64.
 
 use super::encode::{self as op, Alu, Cond, Encoder, Imm, Opcode, Rm};
-use super::{FLOAT_SCRATCH, R8, R9, R10, RAX, RBP, RCX, RDI, RDX, RSI, RSP, SCRATCH, X64};
+use super::{R8, R9, R10, RAX, RBP, RCX, RDI, RDX, RSI, RSP, SCRATCH, X64};
 use crate::Stub;
 use crate::assembler::Assembler;
 use crate::convention::Convention;
 use crate::emit::{Emitter, Frame, PAGE};
 use crate::isa::Frames;
-use crate::machine::{Bank, Constant, Reg};
+use crate::machine::{Bank, Constant, Reg, RegSet};
 use crate::object::{FrameRule, RelocKind};
 use esper_ir::{Symbol, Type};
 
@@ -15,22 +15,34 @@ const PUSH: Opcode = Opcode::plain(0x50);
 const POP: Opcode = Opcode::plain(0x58);
 const RET: u8 = 0xc3;
 
-/// The bytes of the return address and the saved registers.
+/// The bytes of the return address and the saved integer registers.
 fn pushed_size(frame: &Frame) -> u32 {
-    8 + 8 * frame.saved.len()
+    8 + 8 * (frame.saved & Bank::Int.regs()).len()
 }
 
-/// The bytes from the stack pointer up to the caller's. A call needs them to be a multiple of 16.
+/// The bytes of those, and of the vector registers that are saved whole below them.
+fn saved_size(frame: &Frame) -> u32 {
+    match (frame.saved & Bank::Float.regs()).len() {
+        0 => pushed_size(frame),
+        vectors => pushed_size(frame).next_multiple_of(16) + 16 * vectors,
+    }
+}
+
+/// Each saved vector register, and how far below the caller's stack pointer it lies.
+fn saved_vectors(frame: &Frame) -> impl Iterator<Item = (Reg, u32)> {
+    let (vectors, lowest) = (frame.saved & Bank::Float.regs(), saved_size(frame));
+    vectors.iter().zip(0..).map(move |(reg, index)| (reg, lowest - 16 * index))
+}
+
+/// The bytes from the stack pointer up to the caller's. Calls and saved vectors need them to be a
+/// multiple of 16.
 fn frame_size(frame: &Frame) -> u32 {
-    (pushed_size(frame) + frame.locals_size).next_multiple_of(if frame.makes_calls {
-        16
-    } else {
-        8
-    })
+    let is_aligned = frame.makes_calls || !(frame.saved & Bank::Float.regs()).is_empty();
+    (saved_size(frame) + frame.locals_size).next_multiple_of(if is_aligned { 16 } else { 8 })
 }
 
 impl Frames for X64 {
-    const SHUTTLE: Reg = FLOAT_SCRATCH;
+    const NOP: &[u8] = &[0x90];
 
     fn copy(asm: &mut Assembler, to: Reg, from: Reg) {
         if to.bank() == from.bank() {
@@ -49,7 +61,8 @@ impl Frames for X64 {
     }
 
     fn make(e: &mut Emitter, to: Reg, constant: Constant) {
-        let is_local = matches!(constant, Constant::Symbol(symbol) if e.binds_locally(symbol));
+        let is_local =
+            matches!(constant, Constant::Symbol(symbol) if e.context.binds_locally(symbol));
         let mut x = Encoder(e.asm);
         match (constant, to.bank()) {
             (Constant::Bits(0), Bank::Int) => x.zero(to),
@@ -62,9 +75,7 @@ impl Frames for X64 {
             (Constant::Symbol(symbol), _) if is_local => {
                 x.op(op::LEA.wide(), to, Rm::Symbol(RelocKind::Relative32, symbol, 0));
             }
-            (Constant::Symbol(symbol), _) => {
-                x.mov(Type::Ptr, to, Rm::Symbol(RelocKind::Got, symbol, 0))
-            }
+            (Constant::Symbol(symbol), _) => X64::address_from_table(e.asm, to, symbol),
             (Constant::Slot(offset), _) => {
                 x.op(op::LEA.wide(), to, Rm::at(RSP, (e.frame.slots_offset + offset) as i32));
             }
@@ -74,9 +85,13 @@ impl Frames for X64 {
         }
     }
 
+    fn address_from_table(asm: &mut Assembler, to: Reg, symbol: Symbol) {
+        Encoder(asm).mov(Type::Ptr, to, Rm::Symbol(RelocKind::Got, symbol, 0));
+    }
+
     fn prologue(asm: &mut Assembler, frame: &Frame) {
         let mut depth = 8;
-        for reg in frame.saved.iter() {
+        for reg in (frame.saved & Bank::Int.regs()).iter() {
             Encoder(asm).short(PUSH, reg);
             depth += 8;
             asm.describe(FrameRule::Depth(depth));
@@ -84,7 +99,9 @@ impl Frames for X64 {
         }
         let size = frame_size(frame);
         let pages = (size - depth) / PAGE * PAGE;
-        if pages > 0 {
+        if pages > 0 && frame.is_rigid {
+            probe_ahead(asm, pages);
+        } else if pages > 0 {
             depth += pages;
             probe(asm, pages, depth);
         }
@@ -92,10 +109,17 @@ impl Frames for X64 {
             Encoder(asm).alu_imm(Alu::Sub, Type::I64, RSP, (size - depth) as i32);
             asm.describe(FrameRule::Depth(size));
         }
+        for (reg, depth) in saved_vectors(frame) {
+            Encoder(asm).op(op::MOVAPS_STORE, reg, Rm::at(RSP, (size - depth) as i32));
+            asm.describe(FrameRule::Saved(reg, depth));
+        }
     }
 
     fn epilogue(asm: &mut Assembler, frame: &Frame) {
         let (size, mut depth) = (frame_size(frame), pushed_size(frame));
+        for (reg, depth) in saved_vectors(frame) {
+            Encoder(asm).op(op::MOVAPS, reg, Rm::at(RSP, (size - depth) as i32));
+        }
         if size > depth {
             Encoder(asm).alu_imm(Alu::Add, Type::I64, RSP, (size - depth) as i32);
             asm.describe(FrameRule::Depth(depth));
@@ -119,8 +143,9 @@ impl Frames for X64 {
         Encoder(asm).trap();
     }
 
-    fn stub(asm: &mut Assembler, stub: &Stub, symbol: Symbol) {
-        let (mut x, cell) = (Encoder(asm), Rm::at(RDI, 0));
+    fn stub(asm: &mut Assembler, convention: &Convention, stub: &Stub, symbol: Symbol) {
+        let arguments = convention.arguments[Bank::Int as usize];
+        let (mut x, cell, value) = (Encoder(asm), Rm::at(arguments[0], 0), arguments[1]);
         match stub {
             Stub::Entry { .. } => {
                 x.0.describe(FrameRule::Outermost);
@@ -142,13 +167,12 @@ impl Frames for X64 {
             }
             Stub::AtomicAdd | Stub::AtomicSwap => {
                 let (lock_xadd, xchg) = (Opcode::escaped(0xc1).prefixed(0xf0), Opcode::plain(0x87));
-                x.mov(Type::I64, RAX, RSI);
+                x.mov(Type::I64, RAX, value);
                 x.op(if let Stub::AtomicAdd = stub { lock_xadd } else { xchg }.wide(), RAX, cell);
             }
-            Stub::AtomicStore => x.store(Type::I64, cell, RSI),
-            Stub::WeakAddress { .. } => {
-                x.mov(Type::Ptr, RAX, Rm::Symbol(RelocKind::Got, symbol, 0))
-            }
+            Stub::AtomicStore => x.store(Type::I64, cell, value),
+            Stub::WeakAddress { .. } => X64::address_from_table(asm, RAX, symbol),
+            Stub::StackProbe => return probe_for_caller(asm),
         }
         asm.code.push(RET);
     }
@@ -172,4 +196,38 @@ fn probe(asm: &mut Assembler, pages: u32, depth: u32) {
     x.alu(Alu::Cmp, Type::I64, RSP, SCRATCH);
     asm.jump((!Cond::EQUAL).0.into(), again);
     asm.describe(FrameRule::Anchor(RSP, depth));
+}
+
+/// Touches whole pages below the stack pointer, from the top down, without moving it.
+fn probe_ahead(asm: &mut Assembler, pages: u32) {
+    Encoder(asm).zero(SCRATCH);
+    let again = asm.label();
+    asm.bind(again);
+    let mut x = Encoder(asm);
+    x.alu_imm(Alu::Sub, Type::I64, SCRATCH, PAGE as i32);
+    x.op(op::TEST, RAX, Rm::Mem(RSP, Some((SCRATCH, 0)), 0));
+    x.alu_imm(Alu::Cmp, Type::I64, SCRATCH, -(pages as i32));
+    asm.jump((!Cond::EQUAL).0.into(), again);
+}
+
+/// A function that does the same for the `rax` bytes below its caller's stack pointer.
+fn probe_for_caller(asm: &mut Assembler) {
+    let frame = Frame { saved: RegSet::of(&[RCX, RDX]), ..Frame::default() };
+    X64::prologue(asm, &frame);
+    let (next, lowest) = (RCX, RDX);
+    let mut x = Encoder(asm);
+    x.op(op::LEA.wide(), next, Rm::at(RSP, frame_size(&frame) as i32));
+    x.mov(Type::Ptr, lowest, next);
+    x.alu(Alu::Sub, Type::I64, lowest, RAX);
+    let again = x.0.label();
+    x.0.bind(again);
+    x.alu_imm(Alu::Sub, Type::I64, next, PAGE as i32);
+    x.alu(Alu::Cmp, Type::I64, next, lowest);
+    x.cmov(Cond::BELOW, Type::I64, next, lowest);
+    x.op(op::TEST.sized(Type::I8), RAX, Rm::at(next, 0));
+    x.alu(Alu::Cmp, Type::I64, next, lowest);
+    asm.jump((!Cond::EQUAL).0.into(), again);
+    // As in any function, this marks where the epilogue begins.
+    asm.describe(FrameRule::Remember);
+    X64::epilogue(asm, &frame);
 }

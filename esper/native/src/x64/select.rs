@@ -129,6 +129,10 @@ impl Isa for X64 {
         l.push(Inst::Make { opcode: op::MOV, dst, src: Src::Value(src) });
     }
 
+    fn bits_of_float(l: &mut Lowering<X64>, src: VReg) -> VReg {
+        l.push_int(|dst| Inst::Transfer { ty: Type::I64, dst, src })
+    }
+
     fn multiply(l: &mut Lowering<X64>, src: VReg, factor: u64) -> VReg {
         let dst = l.int_temp();
         l.multiply_by(Type::I64, dst, src, factor as i32);
