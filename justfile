@@ -38,6 +38,10 @@ afl target *args:
 coverage *args:
     scripts/coverage "$@"
 
+# Put random small changes into the compiler, and count those that a campaign notices: just mutants [COUNT] [SEED]
+mutants *args:
+    scripts/mutants "$@"
+
 # Run a job of the GitHub workflows with this checkout's programs: just ci pull-request
 ci *args: build
     PATH="$PWD/target/release:$PATH" just -f .github/esper.just "$@"

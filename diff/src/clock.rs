@@ -11,6 +11,7 @@ const LAST_BATCH: Duration = Duration::from_secs(3);
 pub struct Clock {
     start: Instant,
     limit: OnceLock<Duration>,
+    expired_at: OnceLock<Duration>,
     is_interrupted: Arc<AtomicBool>,
     interrupted_at: OnceLock<Instant>,
 }
@@ -20,6 +21,7 @@ impl Clock {
         Clock {
             start: Instant::now(),
             limit: OnceLock::new(),
+            expired_at: OnceLock::new(),
             is_interrupted: Arc::default(),
             interrupted_at: OnceLock::new(),
         }
@@ -39,6 +41,15 @@ impl Clock {
         self.limit.get_or_init(|| limit);
     }
 
+    /// Ends the time now, as if the limit had been reached.
+    pub fn expire(&self) {
+        self.expired_at.get_or_init(|| self.elapsed());
+    }
+
+    fn end(&self) -> Option<Duration> {
+        self.limit.get().into_iter().chain(self.expired_at.get()).min().copied()
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }
@@ -53,7 +64,7 @@ impl Clock {
 
     /// Whether it is too late to start anything new.
     pub fn is_up(&self) -> bool {
-        self.is_interrupted() || self.limit.get().is_some_and(|&limit| self.elapsed() >= limit)
+        self.is_interrupted() || self.end().is_some_and(|end| self.elapsed() >= end)
     }
 
     /// For how long work under way should have been given up.
@@ -61,9 +72,7 @@ impl Clock {
         let interrupted =
             self.is_interrupted().then(|| self.interrupted_at.get_or_init(Instant::now).elapsed());
         interrupted.max(
-            self.limit
-                .get()
-                .and_then(|&limit| self.elapsed().checked_sub(limit.saturating_add(LAST_BATCH))),
+            self.end().and_then(|end| self.elapsed().checked_sub(end.saturating_add(LAST_BATCH))),
         )
     }
 }

@@ -86,6 +86,9 @@ pub struct Ledger<'a> {
     earlier_cpu_seconds: f64,
     /// Failures with no clue get all the time that they need.
     pub reduces_every_failure: bool,
+    /// The time is up once a failure is confirmed, so that it is not reduced either.
+    pub stops_at_first: bool,
+    pub cpu_limit: Option<Duration>,
 }
 
 impl<'a> Ledger<'a> {
@@ -98,6 +101,8 @@ impl<'a> Ledger<'a> {
             earlier_cpu_seconds: summary.cpu_seconds,
             state: Mutex::new(State { summary, ..State::default() }),
             reduces_every_failure: false,
+            stops_at_first: false,
+            cpu_limit: None,
         }
     }
 
@@ -179,6 +184,12 @@ impl<'a> Ledger<'a> {
         if let Some(progress) = &mut state.progress {
             progress.done.insert(work.batch);
             progress.seconds = self.seconds();
+        }
+        if let Some(limit) = self.cpu_limit {
+            self.read_clocks(&mut state.summary);
+            if state.summary.cpu_seconds >= limit.as_secs_f64() {
+                self.session.clock.expire();
+            }
         }
         let now = self.session.clock.elapsed();
         if now < state.next_checkpoint || work.reports.is_empty() {
@@ -266,6 +277,9 @@ impl<'a> Ledger<'a> {
                 None => batch()?.map_or(Ok(None), |batch| investigator.confirm(sighting(batch)))?,
                 alone => alone,
             };
+            if self.stops_at_first && confirmed.is_some() {
+                self.session.clock.expire();
+            }
             confirmed.map(|confirmed| self.add(investigator.investigate(&confirmed)?)).transpose()
         })();
 

@@ -47,6 +47,19 @@ fn a_wrong_pass_is_blamed_with_its_rule() {
 }
 
 #[test]
+fn a_campaign_can_end_at_its_first_finding_or_after_some_cpu_time() {
+    let folder = Folder::new();
+    let findings =
+        folder.findings("--first --time 1h -j1 --lanes x64-opt --plant signed-remainder");
+    assert_eq!(gists(&findings), ["mismatch / strength / signed-remainder"]);
+    let finding = folder.details(&findings[0]);
+    assert_eq!(finding["reduced_instructions"], finding["original_instructions"]);
+
+    folder.run("fuzz --seed 1 --cpu-time 300ms --lanes text --out timed", 0);
+    assert!(folder.json("timed/summary.json")["cpu_seconds"].as_f64().unwrap() >= 0.3);
+}
+
+#[test]
 fn crashes_and_hangs_are_reported_as_what_they_are() {
     let expected = [
         ("wild-load", "crash / x64 / "),

@@ -90,14 +90,18 @@ impl<'a> Jobs<'a> {
                 lane: lane.name.clone(),
                 choice: Choice::Usual,
                 patience: Patience::Normal,
-                explain: true,
+                explain: !self.ledger.stops_at_first,
             };
             let report = match worker.run(&order) {
                 Err(error) if error.is::<Stopped>() => break,
                 report => report
                     .map_err(|error| error.context(format!("lane {} cannot go on", lane.name)))?,
             };
+            let is_enough = self.ledger.stops_at_first && !report.failures.is_empty();
             work.reports.push((&lane.name, report));
+            if is_enough {
+                break;
+            }
         }
         let mut failures = Vec::new();
         for (lane, report) in &mut work.reports {
@@ -125,7 +129,12 @@ impl<'a> Jobs<'a> {
             };
             match self.ledger.identify(worker, lane, &failed, alone, together) {
                 Ok(Sorted::Later) => open.failures.push((lane, failed)),
-                Ok(Sorted::As(finding)) => open.work.failures.push(finding),
+                Ok(Sorted::As(finding)) => {
+                    open.work.failures.push(finding);
+                    if self.ledger.stops_at_first && finding.is_some() {
+                        break;
+                    }
+                }
                 Err(error) if error.is::<Stopped>() => open.work.failures.push(None),
                 Err(error) => return Err(error),
             }

@@ -70,7 +70,7 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
 
     let out = args.out()?.map_or_else(|| super::default_out(seed), Path::to_owned);
     let shard = options.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
-    let ledger = match stopped {
+    let mut ledger = match stopped {
         Some((store, checkpoint)) => {
             let differences = plan.differences(&checkpoint.progress.plan);
             ensure!(
@@ -87,6 +87,7 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
             Ledger::begin(&session, Store::open(&out)?, summary, plan)?
         }
     };
+    (ledger.stops_at_first, ledger.cpu_limit) = (options.first, options.cpu_time);
     let (lanes, jobs) = (session.lanes.len() + 1, session.jobs);
     session.say(format!("seed {seed}{shard}, {lanes} lanes, {jobs} jobs"));
     if !skipped.is_empty() {

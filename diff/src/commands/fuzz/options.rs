@@ -18,9 +18,16 @@ const DEFAULT_TIME: Duration = Duration::from_secs(60);
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Options {
-    /// Stop after this long, reduction included [default: 60s, without --units or --from]
+    /// Stop after this long, reduction included [default: 60s, without another limit]
     #[arg(long, value_parser = parse_time)]
     time: Option<Duration>,
+    /// Start no more batches after this much CPU time, however busy the machine is
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub cpu_time: Option<Duration>,
+    /// Stop at the first failure that repeats, and leave it unreduced
+    #[arg(long)]
+    #[serde(default)]
+    pub first: bool,
     /// Stop after this many units, in all shards together
     #[arg(long, value_name = "N")]
     pub units: Option<u64>,
@@ -98,7 +105,7 @@ impl Options {
             self.seed.is_some() || self.shard.is_none_or(|shard| shard.count == 1),
             "--shard needs --seed, the same for every shard"
         );
-        if self.units.is_none() && self.from.is_empty() {
+        if self.units.is_none() && self.cpu_time.is_none() && self.from.is_empty() {
             self.time.get_or_insert(DEFAULT_TIME);
         }
         Ok(*self.seed.get_or_insert_with(|| fastrand::u32(..).into()))
@@ -113,9 +120,11 @@ impl Options {
 
         let mut identity: BTreeMap<String, Option<String>> =
             options.iter().map(|(name, value)| (format!("--{name}"), as_given(value))).collect();
+        let in_words = |time| humantime::format_duration(time).to_string();
         // For these, what counts is what they come to on each machine.
         let meanings = [
-            ("--time", self.time.map(|time| humantime::format_duration(time).to_string())),
+            ("--time", self.time.map(in_words)),
+            ("--cpu-time", self.cpu_time.map(in_words)),
             ("--lanes", Some(lanes.join(","))),
             ("--from", units.digest()),
             ("--config", configured.transpose()?),
