@@ -15,7 +15,7 @@ use esper_ir::entity::EntityRef;
 pub const PAGE: u32 = 4096;
 
 /// From the stack pointer up: outgoing arguments, spill slots, slots, saved registers.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Frame {
     pub spills_offset: u32,
     pub slots_offset: u32,

@@ -22,19 +22,6 @@ pub enum Stub<'a> {
     AtomicStore,
     /// `() -> ptr`: the address of `symbol`, or null if nothing defines it.
     WeakAddress { symbol: &'a str },
-    /// What other compilers for Windows call as `___chkstk_ms`: it touches each page of the `rax`
-    /// bytes below the stack pointer, and changes no register.
-    StackProbe,
-}
-
-impl Stub<'_> {
-    fn exists_on(self, os: Os) -> bool {
-        match self {
-            Stub::Entry { .. } | Stub::Syscall => os == Os::Linux,
-            Stub::StackProbe => os == Os::Windows,
-            _ => true,
-        }
-    }
 }
 
 pub fn compile<I: Isa>(
@@ -45,7 +32,7 @@ pub fn compile<I: Isa>(
     let (mut object, mut asm) = (Object::default(), Assembler::default());
     let mut unwinding = Unwinding::new(target);
     for (name, stub) in stubs {
-        if !stub.exists_on(target.os()) {
+        if matches!(stub, Stub::Entry { .. } | Stub::Syscall) && target.os() != Os::Linux {
             return Err(
                 Code::CodegenUnsupported.says(format!("{target} has no stub like '{name}'"))
             );

@@ -195,7 +195,6 @@ impl Frames for Arm64 {
             }
             Stub::AtomicStore => a.word(STLR | rd(x1) | rn(x0)),
             Stub::WeakAddress { .. } => Arm64::address_from_table(asm, x0, symbol),
-            Stub::StackProbe => unreachable!("no arm64 target has this stub"),
         }
         Encoder(asm).word(op::RET);
     }

@@ -36,6 +36,7 @@ type Name = [u8; 8];
 /// Returns nothing if the file would be too large for its 32-bit offsets.
 pub fn write(mut object: Object) -> Option<Vec<u8>> {
     add_pointers(&mut object);
+    exclude_weak_definitions(&mut object);
     let (object, count) = (&object, object.sections.len());
     let is_big = count > IMAGE_SYM_SECTION_MAX.into();
     let headers =
@@ -87,6 +88,21 @@ fn add_pointers(object: &mut Object) {
     }
 }
 
+/// MinGW's linker fails when it exports every symbol from a DLL and meets a weak definition.
+fn exclude_weak_definitions(object: &mut Object) {
+    let start = object.bytes.len();
+    for section in &object.sections {
+        if let Owner::Defines(symbol) = section.owner
+            && object.symbols[symbol].linkage == Linkage::Weak
+        {
+            _ = write!(object.bytes, " -exclude-symbols:\"{}\"", object.symbols.name(symbol));
+        }
+    }
+    if object.bytes.len() > start {
+        object.close(SectionKind::Directives, Owner::Unit, 1);
+    }
+}
+
 impl File<'_> {
     fn name_of(&mut self, section: &Section) -> Name {
         match (section.kind, section.owner) {
@@ -95,6 +111,7 @@ impl File<'_> {
             (SectionKind::Zeroed, _) => *b".bss\0\0\0\0",
             (SectionKind::Unwinding, _) => *b".pdata\0\0",
             (SectionKind::CallSites, _) => *b".xdata\0\0",
+            (SectionKind::Directives, _) => *b".drectve",
             (SectionKind::Debug(id), _) => self.add_name(&[id.name()]),
             // MinGW's linker takes two COMDATs for the same only if their sections have one name.
             (SectionKind::Pointer, Owner::Defines(pointer)) => {
@@ -317,6 +334,7 @@ fn flags_of(section: &Section) -> SectionFlags {
         SectionKind::Data => IMAGE_SCN_CNT_INITIALIZED_DATA | IMAGE_SCN_MEM_WRITE,
         SectionKind::Zeroed => IMAGE_SCN_CNT_UNINITIALIZED_DATA | IMAGE_SCN_MEM_WRITE,
         SectionKind::Debug(_) => IMAGE_SCN_CNT_INITIALIZED_DATA | IMAGE_SCN_MEM_DISCARDABLE,
+        SectionKind::Directives => IMAGE_SCN_LNK_INFO | IMAGE_SCN_LNK_REMOVE,
         _ => IMAGE_SCN_CNT_INITIALIZED_DATA,
     };
     let comdat = if let Owner::Unit = section.owner { 0 } else { IMAGE_SCN_LNK_COMDAT.0 };

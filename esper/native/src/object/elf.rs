@@ -80,6 +80,7 @@ impl File<'_> {
             SectionKind::CallSites => (".gcc_except_table", SHT_PROGBITS, SHF_ALLOC),
             SectionKind::Debug(id) => (id.name(), SHT_PROGBITS, SectionFlags(0)),
             SectionKind::Unwinding => (".eh_frame", SHT_PROGBITS, SHF_ALLOC),
+            SectionKind::Directives => unreachable!("only COFF has these"),
         };
         if !section.relocs.is_empty() {
             self.strings.extend_from_slice(RELA.as_bytes());

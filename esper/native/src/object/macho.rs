@@ -91,7 +91,7 @@ fn rank(kind: SectionKind) -> u8 {
         SectionKind::Unwinding => 3,
         SectionKind::Relocated | SectionKind::Pointer => 4,
         SectionKind::Data => 5,
-        SectionKind::Debug(_) => 6,
+        SectionKind::Debug(_) | SectionKind::Directives => 6,
         SectionKind::Zeroed => 7,
     }
 }
@@ -110,6 +110,7 @@ fn describe(kind: SectionKind) -> (&'static str, &'static str, SectionFlags) {
         SectionKind::Data => ("DATA", "data", regular),
         SectionKind::Debug(id) => ("DWARF", &id.name()[1..], S_ATTR_DEBUG),
         SectionKind::Zeroed => ("DATA", "bss", S_ZEROFILL.to_flags()),
+        SectionKind::Directives => unreachable!("only COFF has these"),
     }
 }
 

@@ -38,6 +38,8 @@ pub enum SectionKind {
     /// What it then finds there. On Windows, that starts with a description of the prologue.
     CallSites,
     Debug(gimli::SectionId),
+    /// Options for the linker, in COFF.
+    Directives,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

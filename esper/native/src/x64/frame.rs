@@ -7,7 +7,7 @@ use crate::assembler::Assembler;
 use crate::convention::Convention;
 use crate::emit::{Emitter, Frame, PAGE};
 use crate::isa::Frames;
-use crate::machine::{Bank, Constant, Reg, RegSet};
+use crate::machine::{Bank, Constant, Reg};
 use crate::object::{FrameRule, RelocKind};
 use esper_ir::{Symbol, Type};
 
@@ -172,7 +172,6 @@ impl Frames for X64 {
             }
             Stub::AtomicStore => x.store(Type::I64, cell, value),
             Stub::WeakAddress { .. } => X64::address_from_table(asm, RAX, symbol),
-            Stub::StackProbe => return probe_for_caller(asm),
         }
         asm.code.push(RET);
     }
@@ -208,26 +207,4 @@ fn probe_ahead(asm: &mut Assembler, pages: u32) {
     x.op(op::TEST, RAX, Rm::Mem(RSP, Some((SCRATCH, 0)), 0));
     x.alu_imm(Alu::Cmp, Type::I64, SCRATCH, -(pages as i32));
     asm.jump((!Cond::EQUAL).0.into(), again);
-}
-
-/// A function that does the same for the `rax` bytes below its caller's stack pointer.
-fn probe_for_caller(asm: &mut Assembler) {
-    let frame = Frame { saved: RegSet::of(&[RCX, RDX]), ..Frame::default() };
-    X64::prologue(asm, &frame);
-    let (next, lowest) = (RCX, RDX);
-    let mut x = Encoder(asm);
-    x.op(op::LEA.wide(), next, Rm::at(RSP, frame_size(&frame) as i32));
-    x.mov(Type::Ptr, lowest, next);
-    x.alu(Alu::Sub, Type::I64, lowest, RAX);
-    let again = x.0.label();
-    x.0.bind(again);
-    x.alu_imm(Alu::Sub, Type::I64, next, PAGE as i32);
-    x.alu(Alu::Cmp, Type::I64, next, lowest);
-    x.cmov(Cond::BELOW, Type::I64, next, lowest);
-    x.op(op::TEST.sized(Type::I8), RAX, Rm::at(next, 0));
-    x.alu(Alu::Cmp, Type::I64, next, lowest);
-    asm.jump((!Cond::EQUAL).0.into(), again);
-    // As in any function, this marks where the epilogue begins.
-    asm.describe(FrameRule::Remember);
-    X64::epilogue(asm, &frame);
 }
