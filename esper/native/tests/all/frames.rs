@@ -40,11 +40,11 @@ fn a_large_frame_cannot_step_over_the_guard_page() {
 }
 
 /// A function that keeps 24 integers and 24 floats across `across`, and ends with their sum.
-fn under_pressure(name: &str, across: &str) -> String {
+pub fn under_pressure(name: &str, slot_size: u32, across: &str) -> String {
     let mut text = format!(
         "func ${name}(%i0: i64) -> i64 {{
          entry:
-           %bytes = slot [10000 x i8]
+           %bytes = slot [{slot_size} x i8]
            jmp.if %i0 work early
          early:
            ret %i0
@@ -70,8 +70,8 @@ fn the_personality_of_gcc_finds_a_pad_and_its_values() {
         pad(%e: ptr, %code: i32, %data: i64):
           call $show, %e, %code, %data";
     let unit = "func extern $raise_it(ptr)\nfunc extern $show(ptr, i32, i64)\n".to_owned()
-        + &under_pressure("outer", invoke)
-        + &under_pressure("inner", "call $raise_it, %bytes");
+        + &under_pressure("outer", 10_000, invoke)
+        + &under_pressure("inner", 10_000, "call $raise_it, %bytes");
     let c = r#"#include <unwind.h>
         const char esp_rt_abi_v1;
         static struct _Unwind_Exception exception;

@@ -11,8 +11,11 @@ const RUNS_PER_UNIT: usize = 3;
 
 /// A unit whose own symbols no other unit has.
 pub fn program(index: u64) -> Program {
-    let mut program =
-        esper_gen::from_seed(1, index, &Config { unwinding: false, ..Config::default() });
+    program_of(index, &Config { unwinding: false, ..Config::default() })
+}
+
+pub fn program_of(index: u64, config: &Config) -> Program {
+    let mut program = esper_gen::from_seed(1, index, config);
     let decls = &mut program.unit.decls;
     for symbol in decls.symbols().keys() {
         if matches!(decls[symbol].linkage, Linkage::Export | Linkage::Weak) {

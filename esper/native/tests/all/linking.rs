@@ -2,9 +2,10 @@
 
 use crate::machine::{Machine, TARGETS, compile, expect_output, succeed};
 use esper_ir::{Code, CodegenOptions, Target, Unit};
+use esper_native::{Stub, stub_object};
 use object::{Object, ObjectSection, ObjectSymbol};
 
-const GLOBALS: &str = "
+pub const GLOBALS: &str = "
     global $count: i32 = 1
     global weak $setting: i32 = 10
     global private $own: i32 = 100
@@ -102,9 +103,15 @@ fn debug_information_changes_no_code() {
 }
 
 #[test]
-fn other_targets_are_refused() {
-    for &target in Target::ALL.iter().filter(|target| !TARGETS.contains(target)) {
-        let error = esper_native::compile(&Unit::new("empty"), &CodegenOptions::new(target));
+fn what_a_target_lacks_is_refused() {
+    let error = esper_native::compile(&Unit::new("empty"), &CodegenOptions::new(Target::Wasm32));
+    assert_eq!(error.unwrap_err().code, Code::CodegenUnsupported);
+    let lacking = [
+        (Target::X86_64Windows, Stub::Syscall),
+        (Target::Arm64MacOs, Stub::Entry { callee: "begin" }),
+    ];
+    for (target, stub) in lacking {
+        let error = stub_object(target, &[("stub", stub)]);
         assert_eq!(error.unwrap_err().code, Code::CodegenUnsupported);
     }
 }

@@ -31,9 +31,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// The targets whose code can run here.
+    pub fn new(target: Target) -> Machine {
+        Machine { target, folder: TempDir::new().unwrap() }
+    }
+
+    /// The Linux targets whose code can run here.
     pub fn all() -> impl Iterator<Item = Machine> {
-        let machines = TARGETS.map(|target| Machine { target, folder: TempDir::new().unwrap() });
+        let machines = TARGETS.map(Machine::new);
         machines.into_iter().filter(|machine| {
             machine.target == Target::HOST
                 || [machine.tool("gcc"), machine.emulator()]
@@ -55,9 +59,28 @@ impl Machine {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join(name);
+        let path = self.path(name);
         std::fs::write(&path, contents).unwrap();
         path
+    }
+
+    /// A program and its arguments, separated by spaces, to run in the folder of the written files.
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(&self.folder);
+        command
+    }
+
+    /// Runs a tool, which must succeed without a warning, and returns what it printed.
+    pub fn quietly(&self, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        assert!(output.stderr.is_empty(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        succeed(output)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     /// Runs the C compiler in the folder of the written files.
@@ -75,7 +98,7 @@ impl Machine {
     /// Links and runs a program, which must succeed, and returns what it printed.
     pub fn run(&self, args: &[impl AsRef<Path>]) -> String {
         succeed(self.cc(args));
-        let program = self.folder.path().join("a.out");
+        let program = self.path("a.out");
         let mut command = Command::new(&program);
         if self.target != Target::HOST {
             command = Command::new(self.emulator());
@@ -88,8 +111,9 @@ impl Machine {
 pub fn succeed(output: Output) -> String {
     assert!(
         output.status.success(),
-        "{}: {}",
+        "{}: {}{}",
         output.status,
+        String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr)
     );
     String::from_utf8_lossy(&output.stdout).into_owned()

@@ -1,7 +1,10 @@
+mod containers;
 mod convention;
 mod disassembly;
+mod foreign;
 mod frames;
 mod generated;
 mod linking;
 mod machine;
 mod sizes;
+mod windows;
