@@ -1,6 +1,6 @@
 //! The kinds of output.
 
-use esper_ir::{Code, Diagnostic, unknown_name};
+use esper_ir::{Code, Diagnostic, Os, Target, unknown_name};
 use std::{fmt, str::FromStr};
 
 /// What to produce. The machine to produce it for is a [`Target`](crate::Target).
@@ -66,6 +66,32 @@ impl Backend {
     /// Whether its output comes from the linker.
     pub const fn is_linked(self) -> bool {
         matches!(self, Backend::Exe | Backend::Lib)
+    }
+
+    /// What the system of `target` would call this output of a program named `stem`.
+    ///
+    /// ```
+    /// use esper::{Backend, Target};
+    ///
+    /// assert_eq!(Backend::Exe.file_name(Target::X86_64Windows, "game"), "game.exe");
+    /// assert_eq!(Backend::Lib.file_name(Target::Arm64MacOs, "game"), "libgame.dylib");
+    /// ```
+    pub fn file_name(self, target: Target, stem: &str) -> String {
+        let (prefix, suffix) = match (self, target.os()) {
+            (Backend::Exe, Os::Windows) => ("", ".exe"),
+            (Backend::Exe, _) => ("", ""),
+            (Backend::Obj, Os::Windows) => ("", ".obj"),
+            (Backend::Obj, _) => ("", ".o"),
+            (Backend::Lib, Os::Windows) => ("", ".dll"),
+            (Backend::Lib, Os::MacOs) => ("lib", ".dylib"),
+            (Backend::Lib, _) => ("lib", ".so"),
+            (Backend::C, _) => ("", ".c"),
+            (Backend::Llvm, _) => ("", ".ll"),
+            (Backend::Wasm, _) => ("", ".wasm"),
+            (Backend::Ir, _) => ("", ".espa"),
+            (Backend::Glsl, _) => ("", ".glsl"),
+        };
+        format!("{prefix}{stem}{suffix}")
     }
 
     pub(crate) fn missing(self) -> Diagnostic {

@@ -1,7 +1,7 @@
 //! From a unit to the bytes of an output file. All that depends on cargo features is here.
 
 use crate::{Backend, FileMode, Options, write_file};
-use esper_ir::{Code, Diagnostics, Target, Unit};
+use esper_ir::{Code, Diagnostics, Os, Target, Unit};
 use std::path::Path;
 
 /// Generates code. The unit must be laid out for the target: see [`Unit::layout_for`].
@@ -47,7 +47,7 @@ pub fn compile_to_file(
     options: &Options,
     path: impl AsRef<Path>,
 ) -> Result<(), Diagnostics> {
-    let bytes = compile(unit, backend, options)?;
+    let bytes = compile(unit, backend, &options.for_file(backend, path.as_ref()))?;
     let (mode, code) = match backend {
         Backend::Exe | Backend::Lib => (FileMode::Executable, Code::LinkIo),
         Backend::Ir => (FileMode::Data, Code::ArchiveIo),
@@ -90,8 +90,8 @@ fn generate(unit: &Unit, backend: Backend, options: &Options) -> Result<Vec<u8>,
         Backend::Obj => esper_native::compile(unit, &codegen)?,
         #[cfg(feature = "link")]
         Backend::Exe | Backend::Lib => {
-            let program =
-                (backend == Backend::Exe).then(|| crate::linker::as_program(unit, options));
+            let program = (backend == Backend::Exe)
+                .then(|| crate::linker::as_program(unit, codegen.target, options));
             let object =
                 esper_native::compile(program.transpose()?.as_deref().unwrap_or(unit), &codegen)?;
             let input = esper_link::Input { name: &unit.name, bytes: &object };
@@ -118,12 +118,17 @@ pub fn link(backend: Backend, options: &Options) -> Result<(Vec<u8>, Vec<String>
 /// `libesper_rt.a` for the target, flavour and prefix of `options`, to link with `cc`.
 ///
 /// It is for programs with the C library, unless `without_libc` is set or the flavour is
-/// [`Freestanding`](crate::Flavor::Freestanding): then it also holds `_start` and `memmove` and its kin.
+/// [`Freestanding`](crate::Flavor::Freestanding): then it also holds the entry point, and
+/// `memmove` and its kin. On macOS every program has the C library, so `without_libc` is refused.
 pub fn runtime_archive(options: &Options, without_libc: bool) -> Result<Vec<u8>, Diagnostics> {
     match (options.target.unwrap_or(Target::HOST), &options.runtime_prefix, without_libc) {
         #[cfg(feature = "native")]
         (target, prefix, false) => {
             Ok(esper_runtime::archive(target, options.flavor(target), prefix)?)
+        }
+        (target, _, true) if target.os() == Os::MacOs => {
+            let message = format!("a program for {target} cannot do without libSystem");
+            Err(Code::CodegenUnsupported.says(message).into())
         }
         #[cfg(feature = "native")]
         (target, prefix, true) => {

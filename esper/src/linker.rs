@@ -1,18 +1,18 @@
 //! The linker, with the runtime and the start-up code that a program needs.
 
 use crate::{Backend, Options};
-use esper_ir::{Code, Diagnostic, Diagnostics, Linkage, Target, Type, Unit, abi};
+use esper_ir::{Code, Diagnostic, Diagnostics, Linkage, Os, Target, Type, Unit, abi};
 use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked};
-use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, SYSTEM_LIBRARIES, is_system_name};
+use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, is_system_name, system_libraries};
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-/// What `cc` would add. The linker reads them only if a symbol is missing without them.
+/// What `cc` would add on Linux. The linker reads them only if a symbol is missing without them.
 const DEFAULT_LIBRARIES: [&str; 3] = ["c", "m", "gcc_s"];
 
 /// Links objects with the runtime, and an executable with an entry point that calls `main`.
 ///
-/// An executable is static unless it reaches a shared library, as one that throws reaches the
+/// On Linux, an executable is static unless it reaches a shared library, as one that throws reaches the
 /// system's unwinder. The runtime is built on first use, so keep one linker for many links.
 ///
 /// ```
@@ -71,12 +71,24 @@ impl Linker {
             return Err(Code::LinkWrongTarget.says(message).into());
         }
         let mut options = options.clone();
+        options.declared.extend(system_libraries(self.target).iter().map(|library| {
+            let symbols = library.symbols().map(str::to_owned).collect();
+            DeclaredLibrary { soname: library.name.to_owned(), symbols }
+        }));
+        match self.target.os() {
+            Os::Windows => self.link_with(&self.without_libc, inputs, &options),
+            Os::MacOs => self.link_with(&self.with_libc, inputs, &options),
+            Os::Linux | Os::None => self.link_for_linux(inputs, options),
+        }
+    }
+
+    fn link_for_linux(
+        &self,
+        inputs: &[Input],
+        mut options: esper_link::Options,
+    ) -> Result<Linked, Diagnostics> {
         options.dynamic_entry.get_or_insert_with(|| DYNAMIC_ENTRY.to_owned());
         options.defaults.extend(DEFAULT_LIBRARIES.map(str::to_owned));
-        options.declared.extend(SYSTEM_LIBRARIES.iter().map(|(soname, symbols)| DeclaredLibrary {
-            soname: (*soname).to_owned(),
-            symbols: symbols.iter().map(|&symbol| symbol.to_owned()).collect(),
-        }));
         // Only a link tells whether the program has the C library. If it has, the runtime's
         // stand-ins must not displace that library's functions.
         if options.kind == Kind::Executable {
@@ -115,6 +127,7 @@ impl Linker {
 /// a name of its own such as `$_start` or `$malloc` is kept from the system's code.
 pub(crate) fn as_program<'a>(
     unit: &'a Unit,
+    target: Target,
     options: &Options,
 ) -> Result<Cow<'a, Unit>, Diagnostic> {
     let Some(main) = unit.decls.find("main") else { return Ok(Cow::Borrowed(unit)) };
@@ -130,7 +143,7 @@ pub(crate) fn as_program<'a>(
     if options.link.inputs.is_empty() && options.link.libraries.is_empty() {
         for (symbol, decl) in unit.decls.symbols() {
             if matches!(decl.linkage, Linkage::Export | Linkage::Weak)
-                && is_system_name(decl.name())
+                && is_system_name(target, decl.name())
                 && !decl.name().starts_with(&options.runtime_prefix)
             {
                 program.to_mut().decls[symbol].linkage = Linkage::Private;

@@ -1,8 +1,9 @@
 //! What [`compile`](crate::compile) is told.
 
-use esper_ir::{Code, CodegenOptions, Diagnostic, Features, OptLevel, Target, Unit, abi};
+use crate::Backend;
+use esper_ir::{Code, CodegenOptions, Diagnostic, Features, OptLevel, Os, Target, Unit, abi};
 use esper_runtime::Flavor;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// How to generate code. The default is baseline code for the host at `-O0`.
 ///
@@ -73,6 +74,21 @@ impl Options {
     /// The flavour that goes with code for `target`.
     pub fn flavor(&self, target: Target) -> Flavor {
         self.runtime.unwrap_or(Flavor::default_for(target))
+    }
+
+    /// These options, for output that goes to `path`. A `.dll` or `.dylib` holds its own name, which
+    /// is that of `path` unless [`LinkOptions::soname`] gives one.
+    pub fn for_file(&self, backend: Backend, path: &Path) -> Options {
+        let mut options = self.clone();
+        if backend == Backend::Lib && options.link.soname.is_none() {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            options.link.soname = match self.target.unwrap_or(Target::HOST).os() {
+                Os::Windows => Some(name.into_owned()),
+                Os::MacOs => Some(format!("@rpath/{name}")),
+                Os::Linux | Os::None => None,
+            };
+        }
+        options
     }
 
     /// What the back ends are told about `unit`.

@@ -1,8 +1,9 @@
 //! Constants that the runtime's IR declares as extern globals, since IR has neither strings nor
-//! conditions on the target: `$says.NAME` is a message, and `$syscall.NAME` a system call's number.
+//! conditions on the target: `$says.NAME` is a message, `$syscall.NAME` a system call's number,
+//! `$text.WORD` a C string, and `$state.pthread_once` a fresh `pthread_once_t`.
 
 use esper_ir::{
-    Arch, Code, DeclKind, Diagnostic, Global, Init, Linkage, Target, Type, TypeDef, Unit,
+    Arch, Code, DeclKind, Diagnostic, Global, Init, Linkage, Os, Target, Type, TypeDef, Unit,
 };
 
 const UNCAUGHT: &str = "uncaught exception with code %d";
@@ -29,6 +30,9 @@ const SYSCALLS: &[(&str, u64, u64)] = &[
     ("syscall.ppoll", 271, 73),
 ];
 
+/// What `PTHREAD_ONCE_INIT` starts with on macOS.
+const APPLE_ONCE_SIGNATURE: u64 = 0x30b1_bcba;
+
 /// What a program reports when nothing catches `code`.
 pub fn uncaught(code: i32) -> Diagnostic {
     Code::RtUncaught.says(UNCAUGHT.replace("%d", &code.to_string()))
@@ -46,13 +50,16 @@ fn line_start(code: Code) -> String {
 /// Turns each constant that `unit` declares into a private definition.
 pub(crate) fn define(unit: &mut Unit, target: Target) -> Result<(), Diagnostic> {
     let decls = &mut unit.decls;
+    let messages = MESSAGES
+        .iter()
+        .filter_map(|&(name, code, template)| Some((decls.find(name)?, message(code, template))));
+    let texts = decls.symbols().iter().filter_map(|(symbol, decl)| {
+        Some((symbol, decl.name().strip_prefix("text.")?.bytes().chain([0]).collect()))
+    });
     let mut constants = Vec::new();
-    for &(name, code, template) in MESSAGES {
-        if let Some(symbol) = decls.find(name) {
-            let bytes = message(code, template);
-            let ty = decls.types.intern(TypeDef::Array(Type::I8.into(), bytes.len() as u64))?;
-            constants.push((symbol, ty, Init::Bytes(bytes)));
-        }
+    for (symbol, bytes) in messages.chain(texts).collect::<Vec<_>>() {
+        let ty = decls.types.intern(TypeDef::Array(Type::I8.into(), bytes.len() as u64))?;
+        constants.push((symbol, ty, Init::Bytes(bytes)));
     }
     for &(name, x86_64, arm64) in SYSCALLS {
         if let Some(symbol) = decls.find(name) {
@@ -60,9 +67,16 @@ pub(crate) fn define(unit: &mut Unit, target: Target) -> Result<(), Diagnostic> 
             constants.push((symbol, Type::I64.into(), Init::Scalar(number)));
         }
     }
+    let once = decls.find("state.pthread_once");
+    if let Some(symbol) = once {
+        let signature = if target.os() == Os::MacOs { APPLE_ONCE_SIGNATURE } else { 0 };
+        let ty = decls.types.intern(TypeDef::Array(Type::I64.into(), 2))?;
+        constants.push((symbol, ty, Init::List(vec![Init::Scalar(signature), Init::Zero])));
+    }
     for (symbol, ty, init) in constants {
+        let is_const = Some(symbol) != once;
         decls[symbol].linkage = Linkage::Private;
-        decls[symbol].kind = DeclKind::Global(Global { ty, is_const: true, init });
+        decls[symbol].kind = DeclKind::Global(Global { ty, is_const, init });
     }
     Ok(())
 }

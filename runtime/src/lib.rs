@@ -10,6 +10,7 @@ mod flavor;
 mod member;
 #[cfg(feature = "native")]
 mod parts;
+mod system;
 mod wasm;
 
 #[cfg(feature = "native")]
@@ -18,5 +19,6 @@ pub use constants::{uncaught, uncaught_report};
 pub use flavor::Flavor;
 pub use member::check_prefix;
 #[cfg(feature = "native")]
-pub use parts::{DYNAMIC_ENTRY, Part, SYSTEM_LIBRARIES, is_system_name};
+pub use parts::Part;
+pub use system::{DYNAMIC_ENTRY, SystemLibrary, is_system_name, system_libraries};
 pub use wasm::{merge_wasm, merge_wasm_flavor};

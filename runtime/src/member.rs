@@ -1,7 +1,7 @@
 //! One file of the runtime's source.
 
 use crate::constants;
-use esper_ir::{Code, Diagnostic, Linkage, Symbol, Target, Unit, abi, text};
+use esper_ir::{Code, Diagnostic, Linkage, Os, Symbol, Target, Unit, abi, text};
 
 pub(crate) struct Member {
     pub name: &'static str,
@@ -25,6 +25,14 @@ impl Member {
             Code::CodegenInternal.says(format!("the runtime's {}.esp: {errors}", self.name))
         })?;
         constants::define(&mut unit, target)?;
+        if target.os() != Os::Linux {
+            // Only glibc has a second, reserved name for such functions.
+            for symbol in unit.decls.symbols().keys() {
+                if let Some(name) = unit.decls[symbol].name().strip_prefix("__libc_") {
+                    unit.decls.rename(symbol, &name.to_owned())?;
+                }
+            }
+        }
         unit.layout_for(target);
         Ok(unit)
     }

@@ -1,52 +1,10 @@
-//! What the runtime is made of on Linux, and what it takes from the system.
+//! What the runtime is made of on each system.
 
 use crate::Flavor;
 use crate::member::{Member, is_definition, members, rename};
-use esper_ir::{CodegenOptions, Diagnostic, abi};
+use crate::system::DYNAMIC_ENTRY;
+use esper_ir::{CodegenOptions, Diagnostic, Os, abi};
 use esper_native::Stub;
-
-/// Where a dynamic executable starts. A static one starts at `_start`.
-pub const DYNAMIC_ENTRY: &str = "_start_dynamic";
-
-/// The shared libraries that the runtime and emitted code may need, and what they take from each.
-/// With this list, a linker needs no copy of them.
-pub const SYSTEM_LIBRARIES: &[(&str, &[&str])] = &[
-    (
-        "libgcc_s.so.1",
-        &[
-            "_Unwind_ForcedUnwind",
-            "_Unwind_GetIP",
-            "_Unwind_GetLanguageSpecificData",
-            "_Unwind_GetRegionStart",
-            "_Unwind_Resume",
-            "_Unwind_Resume_or_Rethrow",
-            "_Unwind_SetGR",
-            "_Unwind_SetIP",
-        ],
-    ),
-    (
-        "libc.so.6",
-        &[
-            "_IO_2_1_stdout_",
-            "_IO_fflush",
-            "__libc_calloc",
-            "__libc_free",
-            "__libc_start_main",
-            "bcmp",
-            "fcloseall",
-            "free",
-            "malloc",
-            "memcmp",
-            "memcpy",
-            "memmove",
-            "memset",
-            "pthread_getspecific",
-            "pthread_key_create",
-            "pthread_once",
-            "pthread_setspecific",
-        ],
-    ),
-];
 
 /// A group of members. A program links `Core`, and either `WithLibc` or `WithoutLibc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +15,9 @@ pub enum Part {
     WithLibc,
     /// What stands in for the C library, such as weak `mem*` functions.
     WithoutLibc,
-    /// `_start`, for a program without the C library.
+    /// The entry point of a program without the C library.
     StaticStart,
-    /// [`DYNAMIC_ENTRY`], for a linker that has no `crt1.o`.
+    /// [`DYNAMIC_ENTRY`], for a linker that has no `crt1.o`. Only Linux needs it.
     DynamicStart,
 }
 
@@ -72,13 +30,27 @@ impl Part {
         }
     }
 
-    pub(crate) fn sources(self, flavor: Flavor) -> Vec<Source> {
-        let (members, stubs): (_, &[Source]) = match self {
-            Part::Core => (members![linux, clock, lock, unwind], CORE_STUBS),
-            Part::WithLibc => (members![pending_thread], &[]),
-            Part::WithoutLibc => (members![pending_global, memory], &[]),
-            Part::StaticStart => (members![start_static], &[STATIC_START]),
-            Part::DynamicStart => (members![start_dynamic], &[DYNAMIC_START]),
+    pub(crate) fn sources(self, flavor: Flavor, os: Os) -> Vec<Source> {
+        let (members, stubs): (_, &[Source]) = match (os, self) {
+            (Os::Linux, Part::Core) => (
+                members![linux, posix, clock, lock, unwind, itanium],
+                &[SYSCALL, ATOMIC, FIND_STDIO, FIND_CXX],
+            ),
+            (Os::Linux | Os::MacOs, Part::WithLibc) => (members![pending_thread], &[]),
+            (Os::Linux, Part::WithoutLibc) => (members![pending_global, memory], &[]),
+            (Os::Linux, Part::StaticStart) => (members![start_static], &[STATIC_START]),
+            (Os::Linux, Part::DynamicStart) => (members![start_dynamic], &[DYNAMIC_START]),
+            (Os::Windows, Part::Core) => (
+                members![windows, clock_windows, lock, unwind, seh, pending_windows],
+                &[ATOMIC, FIND_CXX],
+            ),
+            (Os::Windows, Part::WithoutLibc) => (members![memory, mingw_main], &[]),
+            (Os::Windows, Part::StaticStart) => (members![start_windows, command_line], &[]),
+            (Os::MacOs, Part::Core) => (
+                members![macos, posix, clock_macos, lock, unwind, itanium, find_cxx_macos],
+                &[ATOMIC],
+            ),
+            _ => (members![], &[]),
         };
         let flavored = flavor.members().filter(|_| self == Part::Core);
         flavored.chain(members).map(Source::Ir).chain(stubs.iter().copied()).collect()
@@ -92,34 +64,32 @@ const DYNAMIC_START: Source = Source::Stubs(
     &[(DYNAMIC_ENTRY, Stub::Entry { callee: "esp_rt_start_dynamic" })],
 );
 
-const CORE_STUBS: &[Source] = &[
-    Source::Stubs("syscall", &[("esp_syscall", Stub::Syscall)]),
-    Source::Stubs(
-        "atomic",
-        &[
-            ("esp_rt_atomic_add", Stub::AtomicAdd),
-            ("esp_rt_atomic_swap", Stub::AtomicSwap),
-            ("esp_rt_atomic_store", Stub::AtomicStore),
-        ],
-    ),
-    // glibc's reserved names, since a program may have its own `$fflush` or `$stdout`.
-    Source::Stubs(
-        "find_stdio",
-        &[
-            ("esp_rt_find_fflush", Stub::WeakAddress { symbol: "_IO_fflush" }),
-            ("esp_rt_find_stdout", Stub::WeakAddress { symbol: "_IO_2_1_stdout_" }),
-            ("esp_rt_find_fcloseall", Stub::WeakAddress { symbol: "fcloseall" }),
-        ],
-    ),
-    Source::Stubs(
-        "find_cxx",
-        &[
-            ("esp_rt_find_begin_catch", Stub::WeakAddress { symbol: "__cxa_begin_catch" }),
-            ("esp_rt_find_end_catch", Stub::WeakAddress { symbol: "__cxa_end_catch" }),
-            ("esp_rt_find_terminate", Stub::WeakAddress { symbol: "_ZSt9terminatev" }),
-        ],
-    ),
-];
+const SYSCALL: Source = Source::Stubs("syscall", &[("esp_syscall", Stub::Syscall)]);
+const ATOMIC: Source = Source::Stubs(
+    "atomic",
+    &[
+        ("esp_rt_atomic_add", Stub::AtomicAdd),
+        ("esp_rt_atomic_swap", Stub::AtomicSwap),
+        ("esp_rt_atomic_store", Stub::AtomicStore),
+    ],
+);
+/// By glibc's reserved names, since a program may have its own `$fflush` or `$stdout`.
+const FIND_STDIO: Source = Source::Stubs(
+    "find_stdio",
+    &[
+        ("esp_rt_find_fflush", Stub::WeakAddress { symbol: "_IO_fflush" }),
+        ("esp_rt_find_stdout", Stub::WeakAddress { symbol: "_IO_2_1_stdout_" }),
+        ("esp_rt_find_fcloseall", Stub::WeakAddress { symbol: "fcloseall" }),
+    ],
+);
+const FIND_CXX: Source = Source::Stubs(
+    "find_cxx",
+    &[
+        ("esp_rt_find_begin_catch", Stub::WeakAddress { symbol: "__cxa_begin_catch" }),
+        ("esp_rt_find_end_catch", Stub::WeakAddress { symbol: "__cxa_end_catch" }),
+        ("esp_rt_find_terminate", Stub::WeakAddress { symbol: "_ZSt9terminatev" }),
+    ],
+);
 
 /// What one member of the archive is made from.
 #[derive(Clone, Copy)]
@@ -168,13 +138,4 @@ impl Source {
             }
         }
     }
-}
-
-/// Whether start-up code, the runtime or the C library would take an exported `name` for their own.
-/// The `mem*` functions do not count: whoever exports one means it to be used.
-pub fn is_system_name(name: &str) -> bool {
-    let is_imported = SYSTEM_LIBRARIES.iter().any(|(_, symbols)| symbols.contains(&name));
-    name.starts_with('_')
-        || matches!(name, "calloc" | "realloc")
-        || (is_imported && !name.starts_with("mem"))
 }

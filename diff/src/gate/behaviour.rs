@@ -27,7 +27,8 @@ const STEPS_TO_FAIL: &str = "5000000";
 /// Gives up the names that a driver or the system needs. Whether there were any.
 fn make_room(unit: &mut Unit) -> Result<bool, Diagnostics> {
     let is_needed = |name: &str| {
-        ["main", abi::PRINT_I64].contains(&name) || esper::runtime::is_system_name(name)
+        ["main", abi::PRINT_I64].contains(&name)
+            || esper::runtime::is_system_name(esper::Target::HOST, name)
     };
     let symbols = unit.decls.symbols().iter();
     let in_the_way: Vec<_> = symbols

@@ -248,6 +248,7 @@ pub extern "C" fn esper_link(
 ) -> bool {
     listing(diags, CText::NULL, || {
         let (backend, options) = request(config)?;
+        let options = options.for_file(backend, path.path("the path")?);
         save(path, &esper::link(backend, &options)?.0, FileMode::Executable)
     })
     .is_some()

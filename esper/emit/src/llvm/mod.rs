@@ -13,8 +13,7 @@ use crate::names::list;
 use crate::program::Program;
 use debug::Debug;
 use esper_ir::{
-    Code, CodegenOptions, Diagnostic, Features, Format, Linkage, Os, Signature, Symbol, Target,
-    Unit, abi,
+    Code, CodegenOptions, Diagnostic, Features, Linkage, Os, Signature, Symbol, Target, Unit, abi,
 };
 use std::fmt::{self, Display};
 use syntax::{Convention, string};
@@ -31,8 +30,8 @@ struct Module<'a> {
 pub fn llvm(unit: &Unit, options: &CodegenOptions) -> Result<String, Diagnostic> {
     let target = options.target;
     unit.check_layout(target)?;
-    if matches!(target.format(), Format::Coff | Format::Wasm) && unit.uses_unwinding() {
-        let message = format!("unwinding in LLVM IR needs the Itanium ABI, which {target} lacks");
+    if target == Target::Wasm32 && unit.uses_unwinding() {
+        let message = format!("unwinding in LLVM IR needs an unwinder, which {target} lacks");
         return Err(Code::CodegenUnsupported.says(message));
     }
     let module = Module {

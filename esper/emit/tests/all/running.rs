@@ -95,8 +95,7 @@ fn c_catches_resumes_and_reports_an_uncaught_exception() {
 fn llvm_compiles_for_every_target_with_debug_info_and_features() {
     for command in llvm_compilers() {
         for &target in Target::ALL {
-            let has_itanium_abi = !matches!(target, Target::Wasm32 | Target::X86_64Windows);
-            let text = if has_itanium_abi { TRY_CATCH } else { LIST };
+            let text = if target == Target::Wasm32 { LIST } else { TRY_CATCH };
             let (unit, mut options) = parse(text, target);
             options.debug_info = true;
             options.features = Features::all_of(target.arch());

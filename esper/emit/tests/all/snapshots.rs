@@ -44,9 +44,9 @@ fn places_in_two_sources() {
 
 #[test]
 fn what_cannot_be_right_is_refused() {
-    let (unit, windows) = parse(TRY_CATCH, Target::X86_64Windows);
-    assert_eq!(llvm(&unit, &windows).unwrap_err().code, Code::CodegenUnsupported);
-    let narrow = CodegenOptions::new(Target::Wasm32);
+    let (unit, narrow) = parse(TRY_CATCH, Target::Wasm32);
+    assert_eq!(llvm(&unit, &narrow).unwrap_err().code, Code::CodegenUnsupported);
+    let (unit, _) = parse(TRY_CATCH, Target::X86_64Windows);
     assert_eq!(c(&unit, &narrow).unwrap_err().code, Code::CodegenLayout);
     assert_eq!(llvm(&unit, &narrow).unwrap_err().code, Code::CodegenLayout);
 }

@@ -124,6 +124,7 @@ pub fn compile(args: &Compile, sources: &mut Sources) -> Finished {
     refuse_overwriting(args.output.as_deref(), &args.files, &options.link)?;
     let unit = input::prepare(&units, Some(target), &args.passes, sources)?;
     let mode = if backend.is_linked() { FileMode::Executable } else { FileMode::Data };
+    let options = args.output.iter().fold(options, |options, path| options.for_file(backend, path));
     write(args.output.as_deref(), &esper::compile(&unit, backend, &options)?, mode)
 }
 
@@ -153,7 +154,7 @@ pub fn link(args: &Link) -> Finished {
     let link = LinkOptions { why_live: args.why_live.clone(), ..link };
     let options = Options { link, ..args.runtime.options(target) };
     let backend = if args.shared { Backend::Lib } else { Backend::Exe };
-    let (bytes, chains) = esper::link(backend, &options)?;
+    let (bytes, chains) = esper::link(backend, &options.for_file(backend, &args.output))?;
     write(Some(&args.output), &bytes, FileMode::Executable)?;
     let chains: String = chains.iter().flat_map(|chain| [chain.trim_end(), "\n"]).collect();
     write(None, chains.as_bytes(), FileMode::Data)

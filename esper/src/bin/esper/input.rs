@@ -72,10 +72,11 @@ pub fn prepare(
 pub fn is_for_linker(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let unversioned = name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
-    name.ends_with(".o") || name.ends_with(".a") || unversioned.ends_with(".so")
+    let endings = [".o", ".a", ".obj", ".lib", ".dll", ".dylib"];
+    endings.iter().any(|ending| name.ends_with(ending)) || unversioned.ends_with(".so")
 }
 
-/// The machine that the first ELF file among `paths` is for.
+/// The machine that the first object or shared library among `paths` is for.
 pub fn target_of(paths: &[PathBuf]) -> Option<Target> {
     use std::io::Read;
     paths.iter().filter(|path| path.is_file()).find_map(|path| {
@@ -84,6 +85,9 @@ pub fn target_of(paths: &[PathBuf]) -> Option<Target> {
         match header {
             [0x7f, b'E', b'L', b'F', .., 62, 0] => Some(Target::X86_64Linux),
             [0x7f, b'E', b'L', b'F', .., 183, 0] => Some(Target::Arm64Linux),
+            [0x64, 0x86, ..] | [b'M', b'Z', ..] => Some(Target::X86_64Windows),
+            [0xcf, 0xfa, 0xed, 0xfe, 7, ..] => Some(Target::X86_64MacOs),
+            [0xcf, 0xfa, 0xed, 0xfe, 12, ..] => Some(Target::Arm64MacOs),
             _ => None,
         }
     })
