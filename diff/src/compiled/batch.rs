@@ -125,13 +125,17 @@ impl Batched {
         } else {
             objects.push(toolchain.compile(&toolchain.compiler, &batch, features)?);
         }
-        objects.push(driver::compile(&plan.unit, toolchain)?);
+        if let Some(relay) = &plan.relay {
+            objects.push(driver::compile(relay, toolchain)?);
+        }
+        let thunks = driver::compile(&plan.unit, toolchain)?;
         if self.driver.get().is_none() {
             let _ = self.driver.set(driver::compile(&driver::unit(toolchain), toolchain)?);
         }
-        let objects: Vec<&[u8]> =
-            objects.iter().chain(self.driver.get()).map(Vec::as_slice).collect();
-        let mut outcomes = plan.execute(toolchain, &toolchain.link(&objects)?)?;
+        let units: Vec<_> = objects.iter().map(Vec::as_slice).collect();
+        let driver: Vec<_> =
+            [&thunks].into_iter().chain(self.driver.get()).map(Vec::as_slice).collect();
+        let mut outcomes = plan.execute(toolchain, &toolchain.link(&units, &driver)?)?;
 
         // A shared library has a runtime of its own, whose counts the driver cannot see.
         if !toolchain.flavor.keeps_stats() || matches!(toolchain.link, Link::SharedLibrary(_)) {

@@ -9,7 +9,7 @@ use crate::outcome::{Ending, Outcome};
 use crate::process::{self, Finished};
 use esper::ir::{
     Arch, Builder, Code, CodegenOptions, CompareOp, Diagnostics, Edge, Function, Global, Init,
-    Linkage, OptLevel, PAD_PARAMS, Signature, Symbol, Terminator, Type, TypeDef, TypeRef, Unit,
+    Linkage, OptLevel, Os, PAD_PARAMS, Signature, Symbol, Terminator, Type, TypeDef, TypeRef, Unit,
     abi,
 };
 use esper::runtime::Flavor;
@@ -25,11 +25,20 @@ pub const PRINTERS: [(&str, &str); 2] = [(abi::PRINT_I64, "drv_print"), (abi::WR
 
 /// The driver for a toolchain's target and runtime.
 pub fn unit(toolchain: &Toolchain) -> Unit {
-    let mut text = include_str!("driver.esp").to_owned();
+    let system: &[&str] = match toolchain.target.os() {
+        Os::Windows => &[include_str!("driver_windows.esp")],
+        Os::MacOs => &[include_str!("driver_signals.esp"), include_str!("driver_macos.esp")],
+        _ => &[include_str!("driver_signals.esp"), include_str!("driver_linux.esp")],
+    };
+    let mut text = include_str!("driver.esp").to_owned() + &system.concat();
     if toolchain.flavor == Flavor::None {
         text += &include_str!("own_heap.esp").replace("$esp_", &format!("${}", toolchain.prefix));
     }
-    let mut unit = esper::ir::parse(&text, "driver.esp").expect("the driver is valid");
+    parse(&text, toolchain)
+}
+
+fn parse(text: &str, toolchain: &Toolchain) -> Unit {
+    let mut unit = esper::ir::parse(text, "driver.esp").expect("the driver is valid");
     unit.layout_for(toolchain.target);
     unit
 }
@@ -53,6 +62,8 @@ struct PlannedRun {
 
 pub struct Plan {
     pub unit: Unit,
+    /// What a library of the batch needs if it can take nothing from the driver.
+    pub relay: Option<Unit>,
     runs: Vec<PlannedRun>,
     members: usize,
     patience: Duration,
@@ -107,7 +118,7 @@ impl Plan {
                 if let Entry::Vacant(unseen) = indices.entry(run.entry) {
                     let entry =
                         import(&mut unit, batch.decls[run.entry].name(), signature.clone())?;
-                    let thunk = thunk(&mut unit, entry, member.unwinds, toolchain.has_c())?;
+                    let thunk = thunk(&mut unit, entry, member.unwinds, toolchain)?;
                     let (args, results) = (signature.params.len(), signature.results.len());
                     let numbers = [
                         args,
@@ -144,8 +155,10 @@ impl Plan {
         define(&mut unit, "drv_results", Type::I64.into(), most_results, Init::Zero)?;
         let saved = members.iter().map(|member| member.globals.1).max().unwrap_or(0);
         define(&mut unit, "drv_saved", Type::I8.into(), saved, Init::Zero)?;
-        define_unbound(&mut unit, batch)?;
-        Ok(Plan { unit, runs, members: members.len(), patience: total_patience })
+        let mut relay =
+            toolchain.has_closed_library().then(|| parse(include_str!("relay.esp"), toolchain));
+        define_unbound(relay.as_mut().unwrap_or(&mut unit), batch)?;
+        Ok(Plan { unit, relay, runs, members: members.len(), patience: total_patience })
     }
 
     /// Runs the linked batch, starting it again after each run that ends the process.
@@ -212,13 +225,22 @@ fn define_unbound(unit: &mut Unit, batch: &Unit) -> Result<(), Diagnostics> {
 
 /// `(arguments: ptr, results: ptr) -> i8`: calls `entry`. On an uncaught exception it returns 1,
 /// with the code as the first result.
-fn thunk(unit: &mut Unit, entry: Symbol, unwinds: bool, is_c: bool) -> Result<Symbol, Diagnostics> {
+fn thunk(
+    unit: &mut Unit,
+    entry: Symbol,
+    unwinds: bool,
+    toolchain: &Toolchain,
+) -> Result<Symbol, Diagnostics> {
+    let is_c = toolchain.has_c();
     let signature = unit.decls.signature(entry).clone();
     let name = format!("thunk.{}", unit.decls[entry].name());
     let thunk = Signature::new(&[Type::Ptr; 2], &[Type::I8]);
     let thunk = unit.decls.declare_function(&name, Linkage::Private, thunk)?;
     let mut b = Builder::new(&unit.decls, thunk);
     let (arguments, results) = (b.function().params()[0], b.function().params()[1]);
+    if toolchain.has_closed_library() {
+        connect_relay(unit, &mut b)?;
+    }
     let word = |b: &mut Builder, base, index: usize| {
         let index = b.int(Type::I64, index as i64);
         b.index(Type::I64, base, index)
@@ -273,6 +295,16 @@ fn thunk(unit: &mut Unit, entry: Symbol, unwinds: bool, is_c: bool) -> Result<Sy
     b.ret(&[no]);
     unit.define(thunk, b.into_unverified()?);
     Ok(thunk)
+}
+
+/// Hands the driver's printing functions to `relay.esp`.
+fn connect_relay(unit: &mut Unit, b: &mut Builder) -> Result<(), Diagnostics> {
+    let print = import(unit, PRINTERS[0].1, Signature::new(&[Type::I64], &[]))?;
+    let write = import(unit, PRINTERS[1].1, Signature::new(&[Type::Ptr, Type::I64], &[]))?;
+    let connect = import(unit, "drv_connect", Signature::new(&[Type::Ptr; 2], &[]))?;
+    let printers = [b.addr(print), b.addr(write)];
+    b.call(&unit.decls, connect, &printers);
+    Ok(())
 }
 
 /// Compiles the driver or a plan.

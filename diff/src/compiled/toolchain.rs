@@ -1,6 +1,7 @@
 //! From a unit to a running process: which compiler, which linker, which runtime, which runner.
 
 use super::disassembly::disassemble;
+use super::{Link, Runner, recording};
 use crate::config::Language;
 use crate::lanes::tools::{self, Words};
 use crate::lanes::{Listing, Trouble};
@@ -9,10 +10,11 @@ use crate::process::{self, Finished};
 use crate::settings::Settings;
 use crate::worker::watch;
 use anyhow::Context;
+use esper::Linker;
 use esper::ir::{Arch, CodegenOptions, Features, OptLevel, Target, Unit, abi};
 use esper::runtime::Flavor;
-use esper::{Linker, link};
 use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -29,35 +31,29 @@ pub enum Compiler {
     Outside(Language, Words),
 }
 
-pub enum Link {
-    Own,
-    System(Words),
-    /// Our linker makes a shared library of the first object, and this links the rest against it.
-    SharedLibrary(Words),
-}
-
 pub struct Toolchain {
     pub target: Target,
     pub compiler: Compiler,
     /// Compiles a part of each unit's functions instead of `compiler`.
     pub partner: Option<Compiler>,
     pub link: Link,
-    pub runner: Words,
+    pub runner: Runner,
     pub flavor: Flavor,
     pub prefix: &'static str,
     pub debug_info: bool,
     pub draws_features: bool,
     pub timeout: Option<Duration>,
     pub linker: OnceCell<Linker>,
-    pub runtime_archive: OnceCell<PathBuf>,
+    /// What the system's linker gets after the objects.
+    pub last_arguments: OnceCell<Vec<OsString>>,
 }
 
-fn refused(error: impl std::fmt::Display) -> Trouble {
+pub(super) fn refused(error: impl std::fmt::Display) -> Trouble {
     Failure::of_compiler(Kind::CompileError, format!("error: {error}")).into()
 }
 
 /// Writes a file in the worker's scratch folder.
-fn scratch_file(name: &str, bytes: &[u8]) -> anyhow::Result<PathBuf> {
+pub(super) fn scratch_file(name: &str, bytes: &[u8]) -> anyhow::Result<PathBuf> {
     let path = watch::scratch().join(name);
     // A new file, as some file systems write out one that is truncated and filled again.
     let _ = std::fs::remove_file(&path);
@@ -90,7 +86,7 @@ fn usable_features(target: Target) -> Features {
 }
 
 impl Toolchain {
-    pub fn new(target: Target, compiler: Compiler, link: Link, runner: Words) -> Toolchain {
+    pub fn new(target: Target, compiler: Compiler, link: Link, runner: Runner) -> Toolchain {
         Toolchain {
             target,
             compiler,
@@ -103,7 +99,7 @@ impl Toolchain {
             draws_features: false,
             timeout: None,
             linker: OnceCell::new(),
-            runtime_archive: OnceCell::new(),
+            last_arguments: OnceCell::new(),
         }
     }
 
@@ -121,9 +117,9 @@ impl Toolchain {
             Link::System(command) | Link::SharedLibrary(command) => Some(command),
             Link::Own => None,
         };
-        let commands = compilers.chain(linker).chain([&self.runner]);
+        let builders = compilers.chain(linker).filter_map(|command| command.first().cloned());
         let mut programs: Vec<String> =
-            commands.filter_map(|command| command.first().cloned()).collect();
+            builders.chain(self.runner.tools().into_iter().map(str::to_owned)).collect();
         programs.dedup();
         programs
     }
@@ -227,7 +223,7 @@ impl Toolchain {
 
     /// Runs a compiler or a linker, which is to write the scratch file `output`. A linker has
     /// no `instructions` to compile.
-    fn build(
+    pub(super) fn build(
         &self,
         command: &mut std::process::Command,
         output: &str,
@@ -253,55 +249,9 @@ impl Toolchain {
         Err(Failure::of_compiler(kind, format!("{program}: {message}")).into())
     }
 
-    fn link_own(
-        &self,
-        objects: &[&[u8]],
-        kind: link::Kind,
-        name: &str,
-    ) -> Result<PathBuf, Trouble> {
-        let inputs: Vec<_> =
-            objects.iter().map(|bytes| link::Input { name: "unit.o", bytes }).collect();
-        let mut options = link::Options::new(self.target, kind);
-        options.libraries.extend(self.partner.as_ref().map(|_| "m".to_owned()));
-        let linker = self.linker.get_or_init(|| Linker::new(self.target, self.flavor, self.prefix));
-        Ok(scratch_file(name, &linker.link(&inputs, &options).map_err(refused)?.bytes)?)
-    }
-
-    fn link_system(
-        &self,
-        linker: &Words,
-        objects: &[&[u8]],
-        library: Option<PathBuf>,
-    ) -> Result<PathBuf, Trouble> {
-        let mut command = process::command(linker);
-        for (index, object) in objects.iter().enumerate() {
-            command.arg(scratch_file(&format!("part{index}.o"), object)?);
-        }
-        if self.runtime_archive.get().is_none() {
-            let archive =
-                esper::runtime::archive(self.target, self.flavor, self.prefix).map_err(refused)?;
-            let name = format!("lib{}rt-{}-{}.a", self.prefix, self.target, self.flavor);
-            let _ = self.runtime_archive.set(scratch_file(&name, &archive)?);
-        }
-        self.build(command.args(library).args(self.runtime_archive.get()).arg("-lm"), "program", 0)
-    }
-
-    /// An executable, with the runtime.
-    pub fn link(&self, objects: &[&[u8]]) -> Result<PathBuf, Trouble> {
-        match &self.link {
-            Link::Own => self.link_own(objects, link::Kind::Executable, "program"),
-            Link::System(linker) => self.link_system(linker, objects, None),
-            Link::SharedLibrary(linker) => {
-                let library =
-                    self.link_own(&objects[..1], link::Kind::SharedLibrary, "libunit.so")?;
-                self.link_system(linker, &objects[1..], Some(library))
-            }
-        }
-    }
-
     /// How many times slower than native code its programs may be.
     pub fn slowdown(&self) -> u32 {
-        if self.runner.is_empty() { 1 } else { 10 }
+        if self.runner.is_direct() { 1 } else { 10 }
     }
 
     /// Runs `program`, which is to end by itself if it uses more CPU time than `patience`.
@@ -311,15 +261,11 @@ impl Toolchain {
         args: &[String],
         patience: Duration,
     ) -> anyhow::Result<Finished> {
-        let mut words = self.runner.clone();
-        words.push(program.to_string_lossy().into_owned());
-        let mut command = process::command(&words);
-        command
-            .args(args)
-            .env("ASAN_OPTIONS", "detect_leaks=0")
-            .env("LD_LIBRARY_PATH", watch::scratch());
-        command.envs(tools::library_root(self.target).map(|root| ("QEMU_LD_PREFIX", root)));
-        process::run(&mut command, self.timeout.unwrap_or(DEFAULT_TIMEOUT) + patience)
+        let mut command = self.runner.command(self.target, program)?;
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT) + patience;
+        let finished = process::run(command.args(args), timeout)?;
+        recording::keep(self, program, args, &finished)?;
+        Ok(finished)
     }
 
     pub fn listing(&self, unit: &Unit, settings: &Settings) -> Option<Listing> {

@@ -7,9 +7,13 @@ use crate::outcome::{Ending, Outcome, Value};
 use crate::process::Finished;
 use crate::settings::Settings;
 use esper::ir::{
-    Builder, ConvertOp, Diagnostics, Edge, Linkage, Signature, Symbol, Target, Type, Unit, abi,
+    Builder, ConvertOp, Diagnostics, Edge, Linkage, Os, Signature, Symbol, Target, Type, Unit, abi,
 };
 use esper_gen::{Program, Run};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
 
 /// Each run is a process, so only this many of a unit's are made, evenly spread.
 const MOST_RUNS: usize = 4096;
@@ -83,6 +87,12 @@ fn take_results(output: &mut Vec<u8>, types: &[Type]) -> Option<Ending> {
     Some(Ending::returned(types, words.into_iter().rev().map(|word| word as u64)))
 }
 
+/// The lines on standard error, except that in which an emulator says that its program died.
+pub(super) fn own_errors(finished: &Finished) -> Vec<String> {
+    let stderr = String::from_utf8_lossy(&finished.stderr);
+    stderr.lines().filter(|line| !line.starts_with("qemu:")).map(str::to_owned).collect()
+}
+
 /// `returned` reads the results from the output and the exit status.
 fn outcome(
     finished: Finished,
@@ -92,9 +102,7 @@ fn outcome(
     if is_out_of_memory(&finished) {
         return None;
     }
-    let stderr = String::from_utf8_lossy(&finished.stderr);
-    // An emulator says on standard error that its program died.
-    let stderr: Vec<&str> = stderr.lines().filter(|line| !line.starts_with("qemu:")).collect();
+    let stderr = own_errors(&finished);
     let mut output = finished.stdout.clone();
     let ending = match (finished.code(), &stderr[..], expected) {
         _ if finished.status.is_none() => Some(Ending::Hung),
@@ -123,6 +131,23 @@ pub fn outcome_of_added_main(
 }
 
 impl WholeProgram {
+    /// Windows has no signals: there a trap ends with the status that a shell shows for SIGILL.
+    fn execute(
+        &self,
+        program: &Path,
+        position: usize,
+        expected: &Ending,
+        patience: Duration,
+    ) -> anyhow::Result<Finished> {
+        let mut finished = self.0.execute(program, &vec![String::new(); position], patience)?;
+        if self.0.target.os() == Os::Windows
+            && (expected, finished.code()) == (&Ending::Trapped, Some(128 + libc::SIGILL))
+        {
+            finished.status = Some(ExitStatus::from_raw(libc::SIGILL));
+        }
+        Ok(finished)
+    }
+
     fn run_one(&self, subject: Subject) -> Result<Vec<Option<Outcome>>, Trouble> {
         let (toolchain, Program { mut unit, runs }) = (&self.0, subject.program);
         let mut outcomes = vec![None; runs.len()];
@@ -138,12 +163,12 @@ impl WholeProgram {
                 unit,
                 toolchain.features(subject.settings),
             )?;
-            toolchain.link(&[&object])
+            toolchain.link(&[&object], &[])
         };
 
         if let Some(&index) = own.first() {
             let expected = &subject.expected[index].ending;
-            let finished = toolchain.execute(&build(&unit)?, &[], subject.patience)?;
+            let finished = self.execute(&build(&unit)?, 0, expected, subject.patience)?;
             outcomes[index] = outcome(finished, expected, |_, status| match expected {
                 // An exit status holds only the low byte.
                 Ending::Returned(values) if matches!(values[..], [Value::Bits(_, bits)] if bits as u8 == status as u8) => {
@@ -155,18 +180,17 @@ impl WholeProgram {
         if others.is_empty() {
             return Ok(outcomes);
         }
-        let most = if toolchain.runner.is_empty() { MOST_RUNS } else { MOST_EMULATED_RUNS };
+        let most = if toolchain.runner.is_direct() { MOST_RUNS } else { MOST_EMULATED_RUNS };
         let chosen: Vec<usize> =
             others.iter().copied().step_by(others.len().div_ceil(most)).collect();
         add_main(&mut unit, &chosen.iter().map(|&index| &runs[index]).collect::<Vec<_>>())
             .map_err(anyhow::Error::from)?;
         let program = build(&unit)?;
         for (position, index) in chosen.into_iter().enumerate() {
-            let finished =
-                toolchain.execute(&program, &vec![String::new(); position], subject.patience)?;
+            let expected = &subject.expected[index].ending;
+            let finished = self.execute(&program, position, expected, subject.patience)?;
             let types = &unit.decls.signature(runs[index].entry).results;
-            outcomes[index] =
-                outcome_of_added_main(finished, &subject.expected[index].ending, types, position);
+            outcomes[index] = outcome_of_added_main(finished, expected, types, position);
             if outcomes[index].as_ref().is_some_and(|outcome| outcome.ending == Ending::Hung) {
                 break;
             }
@@ -195,7 +219,7 @@ impl Engine for WholeProgram {
             .symbols()
             .values()
             .filter(|decl| matches!(decl.linkage, Linkage::Export | Linkage::Weak));
-        if exports.any(|decl| esper::runtime::is_system_name(decl.name())) {
+        if exports.any(|decl| esper::runtime::is_system_name(self.0.target, decl.name())) {
             return Some("it exports a name that the system's libraries use");
         }
         self.0.lacks(unit, settings)

@@ -8,12 +8,12 @@ use super::interpreted::Interpreted;
 use super::stretched::{BIT_TEST_REACH, CONDITIONAL_REACH, Stretched};
 use super::tools::{self, Words, words};
 use super::{Engine, Lane, Missing};
-use crate::compiled::{Batched, Compiler, Link, Toolchain, WholeProgram};
+use crate::compiled::{Batched, Compiler, Link, Runner, Toolchain, WholeProgram};
 use crate::config::{Config, LaneConfig, Language};
 use anyhow::{Result, bail};
 use esper::ir::OptLevel::{O0, O2};
 use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64};
-use esper::ir::{OptLevel, unknown_name};
+use esper::ir::{OptLevel, Os, unknown_name};
 use esper::runtime::Flavor;
 
 const HOST: Target = Target::HOST;
@@ -40,7 +40,7 @@ const BUILT_IN: &[Row] = &[
 
     Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
     Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),
-    Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || batched(Toolchain { draws_features: true, debug_info: true, ..native(X64, O2)? })),
+    Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || with_everything(X64)),
     Row("x64-guarded", "x64", 16, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
@@ -64,7 +64,7 @@ const BUILT_IN: &[Row] = &[
     Row("rt-libc", "runtime", 32, PLAIN, "the runtime flavour libc", || flavored(Flavor::Libc)),
     Row("rt-freestanding", "runtime", 32, PLAIN, "the runtime flavour freestanding", || flavored(Flavor::Freestanding)),
     Row("rt-none", "runtime", 32, PLAIN, "the runtime flavour none, with a symbol prefix", || batched(Toolchain { flavor: Flavor::None, prefix: "lane_", ..native(HOST, O0)? })),
-    Row("system-link", "link", 32, PLAIN, "esper's objects through the system's linker", || batched(Toolchain { link: Link::System(tools::gcc(HOST)?), ..native(HOST, O0)? })),
+    Row("system-link", "link", 32, PLAIN, "esper's objects through the system's linker", || batched(Toolchain { link: Link::System(tools::linker(HOST)?), ..native(HOST, O0)? })),
     Row("shared", "link", 32, PLAIN, "esper's shared libraries, loaded by the system", || shared(HOST)),
     Row("arm64-shared", "link", 128, PLAIN, "the same on arm64", || shared(ARM64)),
 
@@ -109,11 +109,16 @@ fn native(target: Target, opt: OptLevel) -> Result<Toolchain, Missing> {
 }
 
 fn outside(target: Target, compiler: Compiler) -> Result<Toolchain, Missing> {
-    Ok(Toolchain::new(target, compiler, Link::System(tools::gcc(target)?), tools::runner(target)?))
+    Ok(Toolchain::new(
+        target,
+        compiler,
+        Link::System(tools::linker(target)?),
+        tools::runner(target)?,
+    ))
 }
 
 fn c(target: Target, flags: &[&str]) -> Result<Compiler, Missing> {
-    Ok(Compiler::Outside(Language::C, words(&tools::gcc(target)?, flags)))
+    Ok(Compiler::Outside(Language::C, words(&tools::cc(target)?, flags)))
 }
 
 fn llvm(target: Target, level: &str) -> Result<Compiler, Missing> {
@@ -122,7 +127,7 @@ fn llvm(target: Target, level: &str) -> Result<Compiler, Missing> {
 
 fn sanitized() -> Built {
     let flags = ["-fsanitize=undefined,address", "-fno-sanitize-recover=all"];
-    let link = Link::System(words(&tools::gcc(HOST)?, &flags));
+    let link = Link::System(words(&tools::linker(HOST)?, &flags));
     batched(Toolchain { link, flavor: Flavor::Libc, ..outside(HOST, c(HOST, &flags)?)? })
 }
 
@@ -140,13 +145,20 @@ fn stretched(reach: u64) -> Built {
 }
 
 fn shared(target: Target) -> Built {
-    batched(Toolchain { link: Link::SharedLibrary(tools::gcc(target)?), ..native(target, O0)? })
+    batched(Toolchain { link: Link::SharedLibrary(tools::linker(target)?), ..native(target, O0)? })
 }
 
 /// Our linker joins the two sides, so it meets the objects of other compilers too.
 fn mixed(target: Target, partner: Compiler) -> Built {
-    tools::gcc(target)?;
+    if target.os() == Os::Linux {
+        // For its C library.
+        tools::cc(target)?;
+    }
     batched(Toolchain { partner: Some(partner), ..native(target, O2)? })
+}
+
+fn with_everything(target: Target) -> Built {
+    batched(Toolchain { draws_features: true, debug_info: true, ..native(target, O2)? })
 }
 
 fn configured(config: &LaneConfig) -> Built {
@@ -159,8 +171,9 @@ fn configured(config: &LaneConfig) -> Built {
     };
     let target = config.target().expect("checked on loading");
     let compiler = Compiler::Outside(config.emit, installed(&config.command)?);
-    let link = config.link.as_ref().map_or_else(|| tools::gcc(target), installed)?;
-    let runner = config.runner.as_ref().map_or_else(|| tools::runner(target), installed)?;
+    let link = config.link.as_ref().map_or_else(|| tools::linker(target), installed)?;
+    let given = |command| installed(command).map(Runner::Prefix);
+    let runner = config.runner.as_ref().map_or_else(|| tools::runner(target), given)?;
     let mut toolchain = Toolchain::new(target, compiler, Link::System(link), runner);
     toolchain.timeout = config.timeout().expect("checked on loading");
     batched(toolchain)

@@ -1,8 +1,9 @@
 //! Finds the outside programs that lanes need.
 
 use super::Missing;
+use crate::compiled::{Runner, wine};
 use crate::process;
-use esper::ir::{Arch, Target};
+use esper::ir::{Arch, Os, Target};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
@@ -36,15 +37,37 @@ fn first_of(names: &[&str], package: &str) -> Result<Words, Missing> {
     })
 }
 
-/// A C compiler that also links for `target`.
-pub fn gcc(target: Target) -> Result<Words, Missing> {
+/// The Linux whose programs run where those of `target` do, given a loader.
+fn linux_for(target: Target) -> Target {
+    if target.arch() == Arch::Arm64 { Target::Arm64Linux } else { Target::X86_64Linux }
+}
+
+/// The usual C compiler for `target`. Except for macOS, it is a gcc, and links too.
+pub fn cc(target: Target) -> Result<Words, Missing> {
     match target.arch() {
+        _ if target.os() == Os::MacOs => Ok(words(&clang(target)?, &["-std=c2x"])),
+        _ if target.os() == Os::Windows => {
+            first_of(&["x86_64-w64-mingw32-gcc"], "gcc-mingw-w64-x86-64")
+        }
         _ if target == Target::HOST => first_of(&["gcc", "cc"], "gcc"),
         Arch::Arm64 => {
             first_of(&["aarch64-linux-gnu-gcc"], "gcc-aarch64-linux-gnu libc6-dev-arm64-cross")
         }
         _ => first_of(&["x86_64-linux-gnu-gcc"], "gcc-x86-64-linux-gnu libc6-dev-amd64-cross"),
     }
+}
+
+/// The system's way to link a program for `target`.
+pub fn linker(target: Target) -> Result<Words, Missing> {
+    if target.os() != Os::MacOs {
+        return cc(target);
+    }
+    let versioned = LLVM_VERSIONS.rev().map(|version| format!("ld64.lld-{version}"));
+    let lld = versioned.chain(["ld64.lld".to_owned()]).find(|name| exists(name));
+    let missing = || Missing { what: "ld64.lld".into(), remedy: "apt install lld-22".into() };
+    let arch = if target.arch() == Arch::Arm64 { "arm64" } else { "x86_64" };
+    let flags = ["-arch", arch, "-platform_version", "macos", "11.0", "11.0"];
+    Ok(words(&[lld.ok_or_else(missing)?], &flags))
 }
 
 pub fn newest_clang() -> Result<String, Missing> {
@@ -65,11 +88,29 @@ pub fn newest_clang() -> Result<String, Missing> {
 /// The newest clang, set up to compile LLVM IR for `target`.
 pub fn clang(target: Target) -> Result<Words, Missing> {
     let triple = format!("--target={}", target.llvm_triple());
-    Ok(words(&[newest_clang()?], &[&triple, "-fPIC", "-Wno-override-module"]))
+    let mut command = words(&[newest_clang()?], &[&triple, "-Wno-override-module"]);
+    command.extend((target.os() == Os::Linux).then(|| "-fPIC".to_owned()));
+    Ok(command)
 }
 
-/// What goes before a program for `target` to run it here.
-pub fn runner(target: Target) -> Result<Words, Missing> {
+/// What runs a program for `target` here.
+pub fn runner(target: Target) -> Result<Runner, Missing> {
+    let linux = linux_for(target);
+    match target.os() {
+        Os::Windows if linux != Target::HOST => {
+            Err(Missing { what: "an x86-64 processor".into(), remedy: "Wine needs one".into() })
+        }
+        Os::Windows => {
+            first_of(&[wine::CLIENT], "wine wine64")?;
+            first_of(&[wine::SERVER], "wine wine64").map(|_| Runner::Wine)
+        }
+        Os::MacOs => Ok(Runner::Loader { emulator: emulator(linux)?, compiler: cc(linux)? }),
+        Os::Linux | Os::None => emulator(target).map(Runner::Prefix),
+    }
+}
+
+/// What goes before a Linux program.
+fn emulator(target: Target) -> Result<Words, Missing> {
     match target.arch() {
         _ if target == Target::HOST => Ok(Words::new()),
         Arch::Arm64 => first_of(&["qemu-aarch64", "qemu-aarch64-static"], "qemu-user"),
@@ -80,7 +121,7 @@ pub fn runner(target: Target) -> Result<Words, Missing> {
 /// Where an emulator finds the dynamic loader and the libraries of `target`.
 pub fn library_root(target: Target) -> Option<&'static str> {
     match target.arch() {
-        _ if target == Target::HOST => None,
+        _ if target == Target::HOST || target.os() != Os::Linux => None,
         Arch::Arm64 => Some("/usr/aarch64-linux-gnu"),
         _ => Some("/usr/x86_64-linux-gnu"),
     }

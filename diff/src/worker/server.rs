@@ -32,7 +32,10 @@ pub fn serve(scratch: PathBuf) -> Result<()> {
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));
-        process::exit(0, || drop(std::fs::remove_dir_all(scratch)));
+        process::exit(0, || {
+            crate::compiled::wine::remove_sockets();
+            let _ = std::fs::remove_dir_all(scratch);
+        });
     });
     answer(serde_json::from_str(&lines.recv()?)?, lines.into_iter())
 }
