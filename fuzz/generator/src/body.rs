@@ -36,6 +36,8 @@ pub(crate) struct Body {
     pub sweeps: SmallVec<[Value; 8]>,
     pub buffers: Vec<Buffer>,
     pub objects: Vec<Object>,
+    /// The end of an allocation, while operands are to come from just before it.
+    pub brink: Option<Value>,
     /// Results that have yet to flow into something observed. Those from `scope_start` on belong
     /// to the innermost scope.
     pub pending: Vec<Value>,

@@ -23,7 +23,7 @@ pub(crate) enum Life {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
-    start: Value,
+    pub start: Value,
     pub size: u64,
     life: Life,
     is_writable: bool,
@@ -31,6 +31,14 @@ pub(crate) struct Buffer {
     is_own: bool,
     /// What to free afterwards.
     allocation: Option<Value>,
+}
+
+impl Buffer {
+    /// A whole allocation, which the current scope frees.
+    pub fn allocated(start: Value, size: u64) -> Buffer {
+        let (life, allocation) = (Life::Scope, Some(start));
+        Buffer { start, size, life, is_writable: true, is_own: true, allocation }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -216,8 +224,9 @@ impl Generator<'_> {
             1 => self.dice.between(0, room),
             _ => self.dice.between(0, room) / length.max(1) * length,
         };
-        match self.dice.below(16) {
+        match self.dice.below(17) {
             0..7 => self.offset(buffer.start, fixed),
+            16 => self.through_huge_type(buffer.start, fixed),
             // Far out of the object and back.
             7 | 8 => {
                 let detour = Type::I64.signed(self.palette.constant(&self.dice, Type::I64)) as u64;

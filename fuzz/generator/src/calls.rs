@@ -105,8 +105,19 @@ impl Generator<'_> {
         self.terminate(Terminator::Return(values));
     }
 
+    /// The parameters of the function being written, pointers aside, in a random order.
+    fn own_numbers(&self) -> Values {
+        let params = self.body.function.params().iter().copied();
+        let mut numbers: Values = params.filter(|&param| self.ty(param) != Type::Ptr).collect();
+        self.dice.shuffle(&mut numbers);
+        numbers
+    }
+
     pub fn new_contract(&mut self) -> Contract {
-        let mut params = self.number_types(0, 4);
+        let mut params = match self.dice.chance(self.mix.habits.forwarding) {
+            true => self.types_of(&self.own_numbers()),
+            false => self.number_types(0, 4),
+        };
         for _ in 0..self.dice.pick(&[0, 0, 0, 1, 1, 2]) {
             params.push(Type::Ptr);
         }
@@ -132,11 +143,17 @@ impl Generator<'_> {
     /// Arguments for a call. `levels` is the first of a recursive call that is already under way.
     pub fn arguments(&mut self, contract: Contract, levels: Option<Value>) -> Values {
         let params = self.unit.decls[contract.signature].params.clone();
+        // Passing parameters on in another order makes cycles among the argument registers.
+        let forwards = self.dice.chance(self.mix.habits.forwarding);
+        let mut own = if forwards { self.own_numbers() } else { Values::new() };
         let args = params.iter().enumerate().map(|(index, &ty)| match contract.levels {
             Some(bound) if index == 0 => levels.unwrap_or_else(|| self.bounded(ty, bound)),
             _ => {
-                let is_plain = ty == Type::Ptr || self.dice.chance(70);
-                let arg = if is_plain { self.filler(ty, Life::Scope) } else { self.operand(ty) };
+                let arg = match own.iter().position(|&param| self.ty(param) == ty) {
+                    Some(position) => own.swap_remove(position),
+                    None if ty == Type::Ptr || self.dice.chance(70) => self.filler(ty, Life::Scope),
+                    None => self.operand(ty),
+                };
                 self.spend(arg);
                 if contract.has_exact_floats { self.exact(arg) } else { arg }
             }

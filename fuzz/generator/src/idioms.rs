@@ -85,7 +85,7 @@ impl Generator<'_> {
     fn write(&mut self, node: &Node, ty: Type, bindings: &mut Bindings) -> Value {
         let word = match node.words[..] {
             [only] => only,
-            ref words if self.dice.chance(35) => self.dice.pick(words),
+            ref words if node.is_free || self.dice.chance(35) => self.dice.pick(words),
             ref words => words[bindings.position * words.len() / 256],
         };
         let operands = &node.operands[..];

@@ -9,6 +9,7 @@ mod addresses;
 mod aliases;
 mod body;
 mod branches;
+mod brinks;
 mod buffers;
 mod bulk;
 mod calls;

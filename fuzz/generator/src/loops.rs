@@ -99,17 +99,44 @@ impl Generator<'_> {
         args
     }
 
-    /// A loop that carries a counter, values that the body computes, and riders, which only trade
-    /// places on each trip.
+    /// The same, except that now and then one is lost to a constant or to a second use of another.
+    fn rotated(&mut self, riders: &[Value]) -> Values {
+        let mut args = self.permuted(riders);
+        for place in 0..args.len() {
+            if !self.dice.chance(8) {
+                continue;
+            }
+            let ty = self.ty(args[place]);
+            let twin = self.dice.find(riders, |&other| self.ty(other) == ty).copied();
+            args[place] =
+                twin.filter(|_| self.dice.chance(60)).unwrap_or_else(|| self.some_constant(ty));
+        }
+        args
+    }
+
     pub fn counted_loop(&mut self) {
-        let trips = self.trips();
-        let counter = self.counter(trips);
-        let carried = self.types_with_sum(true);
         let riders = match self.dice.below(4) {
             0 => self.number_types(2, 5),
             1 => Types::from_elem(self.number_type(), self.dice.between(2, 3) as usize),
             _ => Types::new(),
         };
+        self.loop_with(&riders);
+    }
+
+    /// A loop with more riders than registers, so that cycles of moves pass through the frame.
+    pub fn carousel(&mut self) {
+        let types = [self.number_type(), self.number_type()];
+        let count = self.dice.pick(&[12, 14, 18, 30, 36]) + self.dice.below(4);
+        let riders: Types = (0..count).map(|_| types[usize::from(self.dice.chance(15))]).collect();
+        self.loop_with(&riders);
+    }
+
+    /// A loop that carries a counter, values that the body computes, and riders, which only trade
+    /// places on each trip.
+    fn loop_with(&mut self, riders: &[Type]) {
+        let trips = self.trips();
+        let counter = self.counter(trips);
+        let carried = self.types_with_sum(true);
         // Addresses of variables may ride along too, so that an alias arises on the back edge.
         let aliased =
             (!self.body.objects.is_empty() && self.dice.chance(30)).then(|| self.number_type());
@@ -117,7 +144,11 @@ impl Generator<'_> {
             aliased.iter().flat_map(|&ty| [ty; 2]).map(|ty| self.variable_address(ty)).collect();
         let mut args = self.gather(self.body.pending.len(), &carried, Promise::LOCAL);
         args.extend(variables.first().copied());
-        args.extend(riders.iter().map(|&ty| self.filler(ty, Life::Frame)));
+        for &ty in riders {
+            // Among many, repeated values would hide a move that went astray.
+            let rider = self.filler(ty, Life::Frame);
+            args.push(if args.contains(&rider) { self.some_constant(ty) } else { rider });
+        }
         args.push(counter.start);
         let header = self.new_header(&self.types_of(&args));
         self.jump(header, &args);
@@ -147,7 +178,7 @@ impl Generator<'_> {
             let results = g.gather(exit.start, &carried, Promise::LOCAL);
             let mut back = Edge::new(header, &results);
             back.args.extend(variables.last().copied());
-            back.args.extend(g.permuted(rider_params));
+            back.args.extend(g.rotated(rider_params));
             let next = g.binary_with(BinaryOp::Add, index, counter.step);
             back.args.push(next);
             let out = Edge::new(exit.block, &results);

@@ -51,6 +51,7 @@ weights! {
         buffer_pieces        25   6 false,
         buffer_bulk          40   8 false,
         long_bulk            20   3 false,
+        last_bytes           35   8 false,
         new_buffer           55   5 false,
         pointer_play         40   8 false,
         address_arithmetic   25   5 false,
@@ -76,6 +77,7 @@ weights! {
         escape               55   8 true,
         switch               55   7 true,
         counted_loop         80  11 true,
+        carousel             20   4 true,
         invariant_loop       30   5 true,
         irreducible          30   4 true,
         pressure             35   4 true,
@@ -109,6 +111,8 @@ weights! {
         backlog              45   2 24,
         /// Of signatures and block parameter lists, those that are long.
         long_lists           40  15 60,
+        /// Of calls, those that pass the caller's own parameters on, in another order.
+        forwarding           30  30 80,
         /// Of functions, those that keep variables in slots as a front end would.
         variables            35  50 100,
         /// Of buffers, those that lie far into a big frame, global or allocation.

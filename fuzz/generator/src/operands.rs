@@ -61,6 +61,9 @@ impl Generator<'_> {
 
     /// An operand in any of the forms that instruction selection tells apart.
     pub fn operand(&mut self, ty: Type) -> Value {
+        if let Some(loaded) = self.load_at_brink(ty) {
+            return loaded;
+        }
         let habits = &self.mix.habits;
         let point = self.dice.below(100) as u8;
         if point < habits.loads {
@@ -86,7 +89,9 @@ impl Generator<'_> {
 
     /// An operand that, as often as the unit likes, meets `bits` or another boundary at run time.
     pub fn operand_near(&mut self, ty: Type, bits: u64) -> Value {
-        if self.dice.chance(self.mix.habits.steering) {
+        if self.body.brink.is_some() {
+            self.operand(ty)
+        } else if self.dice.chance(self.mix.habits.steering) {
             self.steered_near(ty, bits)
         } else if self.dice.chance(self.mix.habits.sweeps) {
             self.sweep(ty)

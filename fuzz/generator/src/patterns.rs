@@ -10,6 +10,7 @@
 //! | `(let A B)` | `B`, in which `t` is `A` |
 //! | `_` | another pattern |
 //! | `a\|b` | either operation. Lists mostly choose the same position throughout a pattern |
+//! | `a/b` | either, chosen by itself |
 //! | `any`, `un`, `cmp`, `fcmp` | any binary, unary or comparing operation of the IR's table |
 //!
 //! A conversion's operand has any type that fits. A comparison is extended if a number is needed.
@@ -51,6 +52,25 @@ const INTEGER: &str = "
     (sext|zext (un c))
     (sext|zext (un e))
     (sext|zext (any c d))
+
+    (and/or/xor/add/sub (and/or/xor x y) (and/or/xor x y))
+    (and/or/xor/add/sub (and/or/xor x y) (and/or/xor x y/z))
+    (and/or/xor/add/sub (and/or/xor x c) (and/or/xor x/y d))
+    (and/or/xor (and/or/xor x y/c) x/y/c/d)
+    (and/or/xor/add/sub (not/neg x) x/y/c/e)
+    (and/or/xor/mul (not/neg x) (not/neg x/y))
+    (add/sub (add/sub x/c y) (add/sub x/y z/d))
+    (not/neg (add/sub/xor x y/e))
+    (popcnt/clz/ctz (bswap/bitrev/not/neg x))
+    (rotl/rotr (rotl/rotr x y) y)
+    (shl/shr.u/shr.s/rotl/rotr (shl/shr.u/shr.s x y) y/z)
+    (shr.u/shr.s (shr.u/shr.s x k) w-1/w-k/j)
+    (shl/shr.u/shr.s/rotl/rotr e x)
+    (and (shr.u/shl x k) (shr.u/shl -1 k/j))
+    (let ? (select t (select t x/y y/z) y/z))
+    (let ? (select t x/y (select t x/y y/z)))
+    (select x 1/0/-1 1/0/-1)
+    (trunc (and/or x 255/65535/4294967295/c))
 
     (add|mul|and|or|xor (add|mul|and|or|xor x c) d)
     (add|sub (add|sub x c) d)
@@ -200,6 +220,10 @@ const CONDITION: &str = "
     (cmp (un x) c|0)
     (cmp (neg|not x) (neg|not y))
     (cmp x (neg y))
+    (eq/ne (neg/not/bswap x) c)
+    (eq/ne (add/sub/xor/and/or x y/c) x/y/d)
+    (eq/ne (cmp x y) 0/1)
+    (cmp (sext/zext x) (sext/zext y))
     (cmp x (shl|shr.u|shr.s y k))
     (cmp _ c|0)
     (eq|ne (and x c) 0|c)
@@ -246,6 +270,11 @@ const FLOAT: &str = "
     (any (fneg|fabs x) (fneg|fabs y))
     (any _ _)
     (fneg|fabs (fneg|fabs x))
+    (fneg/fabs (fcopysign/fmul/fsub x y))
+    (fcopysign (fneg/fabs x) x/y)
+    (fadd/fsub/fmul/fdiv x/y (fneg x/y))
+    (fmul/fdiv (fneg x) (fneg y))
+    (fmul/fdiv x 2/0.5/-2/4)
     (fadd|fsub (fmul x y) z)
     (fadd|fsub z (fmul x y))
     (fsub (fadd x y) y)
@@ -286,6 +315,8 @@ pub(crate) static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
 /// Alternative words, and the operands that all of them take.
 pub(crate) struct Node {
     pub words: Vec<Word>,
+    /// Whether its choice among the words has nothing to do with the others in the pattern.
+    pub is_free: bool,
     pub operands: Vec<Node>,
 }
 
@@ -335,15 +366,13 @@ fn parse_table(table: &str) -> Vec<Node> {
 
 /// `None` at a closing parenthesis or the end.
 fn parse_node(tokens: &mut std::str::SplitWhitespace) -> Option<Node> {
-    let words = |token: &str| token.split('|').map(parse_word).collect();
-    match tokens.next()? {
-        ")" => None,
-        "(" => Some(Node {
-            words: words(tokens.next()?),
-            operands: std::iter::from_fn(|| parse_node(tokens)).collect(),
-        }),
-        token => Some(Node { words: words(token), operands: Vec::new() }),
-    }
+    let (token, operands) = match tokens.next()? {
+        ")" => return None,
+        "(" => (tokens.next()?, std::iter::from_fn(|| parse_node(tokens)).collect()),
+        token => (token, Vec::new()),
+    };
+    let words = token.split(['|', '/']).map(parse_word).collect();
+    Some(Node { words, is_free: token.contains('/'), operands })
 }
 
 fn parse_word(word: &str) -> Word {

@@ -200,7 +200,10 @@ fn every_rule_of_every_pass_fires() {
         rng.shuffle(&mut passes);
         esper_opt::run_passes(passes, &mut program.unit, &mut trace);
     }
-    let fired: HashSet<_> = trace.fired().map(|(pass, rule, _)| (pass, rule)).collect();
+    let mut counts: Vec<_> = trace.fired().map(|(pass, rule, count)| (count, pass, rule)).collect();
+    counts.sort_unstable();
+    println!("the rarest rules: {:?}", &counts[..20]);
+    let fired: HashSet<_> = counts.into_iter().map(|(_, pass, rule)| (pass, rule)).collect();
     let rules = esper_opt::PASSES
         .iter()
         .flat_map(|pass| pass.rules().into_iter().map(|rule| (pass.name, rule)));
