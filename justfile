@@ -79,7 +79,7 @@ programs *args: build
     target/release/esper-peers --build-only
     {{ diff }} run "$@" target/peers/*.wasm
 
-# Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, gate, against_lld, unwinding, load, build, passes
+# Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, gate, against_lld, targets, unwinding, load, build, passes
 bench-parts name="*": build
     cargo bench --workspace --bench "$1"
 

@@ -2,33 +2,14 @@
 //!
 //! `cargo bench -p esper-link -- PATH_OF_ESPER`, by default the workspace's release build.
 
+mod common;
+
+use common::{ROUNDS, cpu_of, medians};
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-const ROUNDS: usize = 21;
 const LLD: &str = "ld.lld-22";
-
-/// Seconds of user and system time of all children so far.
-fn children_cpu() -> f64 {
-    // SAFETY: all zeroes are a valid `rusage`, and `getrusage` writes only to it.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        assert_eq!(libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage), 0);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
-        .sum()
-}
-
-fn cpu_of(command: &mut Command) -> f64 {
-    let before = children_cpu();
-    let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(status.success(), "{command:?}: {status}");
-    children_cpu() - before
-}
 
 /// Objects with a section per definition. Each function has a variable and calls two others, and
 /// all are live.
@@ -54,9 +35,7 @@ fn compile(folder: &Path, objects: usize, functions: usize) -> Vec<String> {
 }
 
 fn main() {
-    let given = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let esper: PathBuf = root.join(given.as_deref().unwrap_or("target/release/esper"));
+    let esper = common::esper();
     let folder = tempfile::tempdir().unwrap();
     println!("median CPU time of {ROUNDS} links");
     println!(
@@ -81,13 +60,8 @@ fn main() {
         let mut commands = [ours, theirs];
         commands.iter_mut().for_each(|it| _ = it.args(&objects).current_dir(&folder));
 
-        let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(|_| commands.each_mut().map(cpu_of)).collect();
+        let [ours, theirs] = medians(commands);
         cpu_of(&mut Command::new(folder.path().join("ours")));
-        let [ours, theirs] = [0, 1].map(|linker| {
-            let mut times: Vec<f64> = rounds.iter().map(|round| round[linker] * 1e3).collect();
-            times.sort_by(f64::total_cmp);
-            times[ROUNDS / 2]
-        });
         let (functions, objects, ratio) = (functions + 1, objects.len(), ours / theirs);
         println!("{functions:>9} {objects:>7} {ours:>9.2} {theirs:>9.2} {ratio:>6.2}");
     }

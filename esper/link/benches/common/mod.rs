@@ -1,0 +1,44 @@
+//! Measures the CPU time of programs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const ROUNDS: usize = 21;
+
+/// The program that the benchmark's argument names, by default the workspace's release build.
+pub fn esper() -> PathBuf {
+    let given = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    root.join(given.as_deref().unwrap_or("target/release/esper"))
+}
+
+/// Seconds of user and system time of all children so far.
+fn children_cpu() -> f64 {
+    // SAFETY: all zeroes are a valid `rusage`, and `getrusage` writes only to it.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        assert_eq!(libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage), 0);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
+        .sum()
+}
+
+pub fn cpu_of(command: &mut Command) -> f64 {
+    let before = children_cpu();
+    let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(status.success(), "{command:?}: {status}");
+    children_cpu() - before
+}
+
+/// The median milliseconds of each command. They take turns, so that all meet the same load.
+pub fn medians<const N: usize>(mut commands: [Command; N]) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..ROUNDS).map(|_| commands.each_mut().map(cpu_of)).collect();
+    std::array::from_fn(|command| {
+        let mut times: Vec<f64> = rounds.iter().map(|round| round[command] * 1e3).collect();
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    })
+}
