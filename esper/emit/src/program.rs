@@ -93,6 +93,16 @@ impl<'a> Program<'a> {
         self.is_addressed[symbol.index()]
     }
 
+    /// Whether LLVM must be kept from knowing every call of this function. Version 22 can then take
+    /// a parameter for a constant, although the function passes itself another value for it.
+    pub fn hides_callers(&self, symbol: Symbol) -> bool {
+        let mut is_recursive = false;
+        if self.decls[symbol].linkage == Linkage::Private {
+            self.unit.each_reference(symbol, |used| is_recursive |= used == symbol);
+        }
+        is_recursive
+    }
+
     /// Whether only a runtime or a C library may export `name`.
     pub fn is_runtime_name(&self, name: &str) -> bool {
         name.starts_with(abi::PREFIX)

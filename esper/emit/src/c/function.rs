@@ -101,6 +101,9 @@ impl Writer<'_> {
         let (storage, result) = (file.storage(symbol), result_type(self.signature));
         self.out.push('\n');
         self.write_place();
+        if file.program.hides_callers(symbol) {
+            self.out.push_str("ESP_RECURSIVE ");
+        }
         put!(self.out, "ESP_DEFINE {storage}{result} {}({params}) {{\n", file.identifiers[symbol]);
     }
 

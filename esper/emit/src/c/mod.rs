@@ -63,6 +63,15 @@ const ANY_ARGUMENTS: &str = r#"
 #endif
 "#;
 
+const RECURSION: &str = r#"
+/* Keeps clang 22 from taking a parameter for a constant although the recursion changes it. */
+#if defined __clang__ && !defined ESPER_EVERY_PASS
+#define ESP_RECURSIVE __attribute__((used))
+#else
+#define ESP_RECURSIVE
+#endif
+"#;
+
 const TYPES: &str = "
 typedef signed char i8;
 typedef short i16;
@@ -148,6 +157,9 @@ impl File<'_> {
         let mut signatures = self.program.decls.signatures().values();
         if signatures.any(|signature| signature.is_variadic && signature.params.is_empty()) {
             out.push_str(ANY_ARGUMENTS);
+        }
+        if self.program.bodies().any(|(symbol, _)| self.program.hides_callers(symbol)) {
+            out.push_str(RECURSION);
         }
         let bytes = self.program.decls.types.pointer_size();
         out.push_str(TYPES);

@@ -103,6 +103,13 @@ impl Module<'_> {
             out.push_str("@llvm.used = appending global [1 x ptr] [ptr @needed-runtime], ");
             out.push_str("section \"llvm.metadata\"\n");
         }
+        let hidden = program.bodies().filter(|&(symbol, _)| program.hides_callers(symbol));
+        let hidden: Vec<_> =
+            hidden.map(|(symbol, _)| format!("ptr {}", self.symbol(symbol))).collect();
+        if !hidden.is_empty() {
+            put!(out, "\n@llvm.compiler.used = appending global [{} x ptr] ", hidden.len());
+            put!(out, "[{}], section \"llvm.metadata\"\n", hidden.join(", "));
+        }
     }
 }
 
