@@ -4,6 +4,7 @@ set positional-arguments
 diff := "target/release/esper-diff"
 every := diff + " fuzz --every-lane"
 own := "vm-opt,x64,x64-opt,x64-features"
+outside := "tcc,gcc-O1,gcc-O2,gcc-O3,gcc-Os,gcc-arm64,clang-15,clang-22,llvm-15,llvm-22,llvm-22-arm64,wasm,wasm-winch,wasm-pulley"
 
 # List the recipes
 help:
@@ -82,6 +83,14 @@ programs *args: build
 # Run the benchmarks of reports/results.md, or one: campaign, reduce, validate, gate, against_lld, targets, unwinding, load, build, passes
 bench-parts name="*": build
     cargo bench --workspace --bench "$1"
+
+# Look for bugs in tcc, gcc, clang, LLVM and wasmtime; the arguments go to `esper-diff fuzz`
+outside *args: build
+    {{ diff }} fuzz --config reports/outside/lanes.toml --lanes {{ outside }} "$@"
+
+# Check that the files of reports/outside-bugs.md are free of undefined behaviour, and show each bug
+outside-bugs:
+    scripts/outside-bugs
 
 # Run the long campaigns of reports/results.md, which take about 80 CPU minutes
 soak: build
