@@ -27,6 +27,10 @@ test:
 every-lane +paths: build
     {{ diff }} run --lanes all --config .ci/lanes.toml "$@"
 
+# Measure how soon each catalogued fault is found, by our generator and by its peers; the arguments go to `esper-diff strength`
+strength *args: build
+    {{ diff }} strength --generator esper,wasm-smith,csmith "$@"
+
 # Run a coverage-guided target under libFuzzer: just libfuzzer TARGET [TIME] [its options]
 libfuzzer target *args:
     scripts/fuzz-target libfuzzer "$@"

@@ -25,6 +25,7 @@ mod report;
 mod session;
 mod settings;
 mod split;
+mod strength;
 pub mod validate;
 mod worker;
 

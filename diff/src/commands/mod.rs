@@ -7,10 +7,11 @@ mod lists;
 mod merge;
 mod reduce;
 mod run;
+mod strength;
 mod triage;
 mod validate;
 
-pub use fuzz::parse_time;
+pub use fuzz::{Schedule, parse_time};
 
 use crate::imported::Generator;
 use crate::worker::protocol::Series;
@@ -74,6 +75,11 @@ enum Command {
         after_help = "Examples:\n  esper-diff gate --base old/esper --candidate new/esper corpus --units 1000\n  esper-diff gate --base old/esper --candidate new/esper corpus --allow '\\bswitch\\b'"
     )]
     Gate(gate::Args),
+    /// Measure how soon a campaign finds each fault of the catalogue
+    #[command(
+        after_help = "Examples:\n  esper-diff strength\n  esper-diff strength --faults bare-shift,lost-copy --units 2000 --seeds 1\n  esper-diff strength --generator esper,wasm-smith,csmith --held-out"
+    )]
+    Strength(strength::Args),
     /// Print one generated unit, with its runs and their expected outcomes
     #[command(after_help = "Example:\n  esper-diff gen --seed 7 --size 2000 > unit.esp")]
     Gen {
@@ -161,6 +167,7 @@ fn dispatch(command: Command) -> Result<Verdict> {
         Command::Triage(args) => triage::triage(&args),
         Command::Validate(args) => validate::validate(args),
         Command::Gate(args) => gate::gate(&args),
+        Command::Strength(args) => strength::strength(&args),
         Command::Gen { seed, index, shape } => print(&match shape.series(seed).case(index)? {
             (_, Some(original)) => original.case,
             (case, None) => crate::oracle::with_expectations(&case.program, &Default::default()),

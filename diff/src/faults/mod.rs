@@ -156,6 +156,16 @@ impl Planted {
         specs.iter().map(plant).collect::<Result<_, _>>().map(Planted)
     }
 
+    pub fn at_their_hosts(faults: impl IntoIterator<Item = &'static Fault>) -> Planted {
+        let plant =
+            |fault: &Fault| (position(fault.name).expect("it is listed"), fault.host.into());
+        Planted(faults.into_iter().map(plant).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'static Fault> {
+        self.0.iter().map(|planted| at_position(planted.0))
+    }
+
     pub fn hosted_by(&self, host: &str) -> impl Iterator<Item = &'static Fault> {
         self.0.iter().filter(move |planted| planted.1 == host).map(|planted| at_position(planted.0))
     }

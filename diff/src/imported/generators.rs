@@ -48,22 +48,30 @@ impl Generator {
 
     /// Unit `index` of a campaign; nothing for esper's own generator. A `size` of 0 is the usual one.
     pub fn generate(self, seed: u64, index: u64, size: usize) -> Result<Option<Original>> {
+        self.module(seed, index, size)?.map(|module| self.original(module)).transpose()
+    }
+
+    /// The first half of that, which is all that the other generator does.
+    pub fn module(self, seed: u64, index: u64, size: usize) -> Result<Option<Vec<u8>>> {
         let seed = hash::stable(&[&seed.to_le_bytes(), &index.to_le_bytes()]);
         let mut rng = fastrand::Rng::with_seed(seed);
-        let module = match self {
+        Ok(Some(match self {
             Generator::Esper => return Ok(None),
             Generator::WasmSmith => {
                 wasm_smith(&mut rng, if size == 0 { SMITH_SIZE } else { size })?
             }
             Generator::Csmith => csmith(&mut rng)?,
-        };
+        }))
+    }
+
+    pub fn original(self, module: Vec<u8>) -> Result<Original> {
         let case = match std::panic::catch_unwind(|| module_case(&module, self.name(), FUEL)) {
             Ok(Ok((case, _))) => case,
             Ok(Err(error)) if !error.is::<Diagnostics>() => return Err(error),
             Ok(Err(error)) => failed_import(&error.to_string()),
             Err(_) => failed_import("it panics"),
         };
-        Ok(Some(Original { module, case }))
+        Ok(Original { module, case })
     }
 }
 

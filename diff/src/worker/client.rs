@@ -2,7 +2,8 @@
 
 use super::host::Host;
 use super::protocol::{
-    Anatomy, Batch, Clue, Failed, Message, Order, Report, Request, Setup, add_counts,
+    Anatomy, Assay, Assayed, Batch, Clue, Failed, Message, Order, Report, Request, Setup,
+    add_counts,
 };
 use crate::clock::Clock;
 use crate::outcome::Failure;
@@ -150,6 +151,10 @@ impl<'a> Worker<'a> {
     /// A question about the pass that is being validated.
     pub fn ask(&mut self, question: Question) -> Result<Result<Answer, Death>> {
         self.request(&Request::Ask(question))
+    }
+
+    pub fn assay(&mut self, assay: Assay) -> Result<Assayed> {
+        self.expect(&Request::Assay(assay))
     }
 
     /// Empty if the compiler does not survive it.

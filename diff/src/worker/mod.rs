@@ -3,6 +3,7 @@
 //! The harness holds a [`Worker`] per job, and sends it requests as lines of JSON. A worker keeps
 //! one batch of cases loaded, and runs it through one lane per request.
 
+mod assay;
 mod client;
 mod explain;
 mod host;

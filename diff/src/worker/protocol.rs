@@ -10,7 +10,7 @@ use crate::settings::Settings;
 use crate::validate::{candidate::Candidate, messages::Question, specimen::Specimen};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -125,6 +125,41 @@ pub enum Request {
     /// Answered by an [`Anatomy`] of the first case.
     Dissect(String, Settings),
     Ask(Question),
+    /// Answered by an [`Assayed`]. It leaves the loaded batch alone.
+    Assay(Assay),
+}
+
+/// Tries each of some faults on some generated units.
+#[derive(Serialize, Deserialize)]
+pub struct Assay {
+    pub series: Series,
+    pub indices: Range<u64>,
+    pub lanes: Vec<String>,
+    pub faults: Planted,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Assayed {
+    /// For each unit, the CPU seconds of its generator and of the oracle.
+    pub making: Vec<[f64; 2]>,
+    /// What the lanes took for all units, with no fault.
+    pub lane_seconds: f64,
+    /// How often a unit failed even so.
+    pub spoilt: u64,
+    /// One per fault.
+    pub effects: Vec<Effect>,
+}
+
+/// What one fault did to the units of a batch, which are known by their index in it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Effect {
+    pub fired: BTreeSet<usize>,
+    /// With the seconds that a campaign waits for the unit, if it hangs.
+    pub detected: BTreeMap<usize, f64>,
+    /// How often it left a unit that does not verify.
+    pub invalid: u64,
+    /// The CPU time of the rewrite itself.
+    pub seconds: f64,
 }
 
 #[derive(Serialize, Deserialize)]

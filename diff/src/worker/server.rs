@@ -2,7 +2,7 @@
 
 use super::protocol::{Batch, Choice, Message, Order, Patience, Report, Request, Setup};
 use super::trial::{Loaded, Runner, Trial};
-use super::{explain, watch};
+use super::{assay, explain, watch};
 use crate::case::Case;
 use crate::lanes::{Lane, table};
 use crate::oracle::Operations;
@@ -11,6 +11,7 @@ use crate::settings::Settings;
 use crate::validate::judge::Judge;
 use crate::{hash, process};
 use anyhow::{Context, Result, anyhow};
+use esper::ir::Unit;
 use serde::Serialize;
 use std::io::{BufRead, BufReader};
 use std::net::Shutdown;
@@ -67,6 +68,7 @@ fn answer(setup: Setup, lines: impl Iterator<Item = String>) -> Result<()> {
             Request::Load(batch) => reply(timed(|| server.load(batch))),
             Request::Run(order, only) => reply(timed(|| server.run(&order, only))),
             Request::Ask(question) => reply(server.judge().answer(&question)),
+            Request::Assay(order) => reply(assay::assay(&order, &server.lanes)),
             Request::Dissect(lane, settings) => {
                 reply(server.runner(&lane, Patience::Long).map(|runner| {
                     explain::dissect(
@@ -89,6 +91,14 @@ fn timed(work: impl FnOnce() -> Result<Report>) -> Result<Report> {
     let mut report = work()?;
     report.tally.cpu_seconds = (process::cpu_time() - start).as_secs_f64();
     Ok(report)
+}
+
+/// What `lane` chooses for the unit at `index` of a campaign.
+pub fn drawn_settings(lane: &Lane, unit: &Unit, seed: u64, index: u64) -> Settings {
+    let seed = seed.to_le_bytes();
+    let own = hash::stable(&[&seed, lane.name.as_bytes(), &index.to_le_bytes()]);
+    let era = hash::stable(&[&seed, &(index / ERA).to_le_bytes()]);
+    lane.draw(unit, &mut fastrand::Rng::with_seed(own), era)
 }
 
 struct Server {
@@ -184,17 +194,8 @@ impl Server {
         match (choice, &self.batch) {
             (Choice::Exactly(settings), _) => vec![settings.clone()],
             (Choice::Usual, Batch::Generated(series, indices)) => {
-                let (seed, index) = (series.seed.to_le_bytes(), indices.start + member as u64);
-                let mut rng = fastrand::Rng::with_seed(hash::stable(&[
-                    &seed,
-                    lane.name.as_bytes(),
-                    &index.to_le_bytes(),
-                ]));
-                vec![lane.draw(
-                    &case.program.unit,
-                    &mut rng,
-                    hash::stable(&[&seed, &(index / ERA).to_le_bytes()]),
-                )]
+                let index = indices.start + member as u64;
+                vec![drawn_settings(lane, &case.program.unit, series.seed, index)]
             }
             (Choice::Usual, _) => {
                 let own = case.settings.iter().filter(|settings| lane.heeds(settings)).cloned();

@@ -9,6 +9,7 @@ mod interruption;
 mod outside;
 mod reports;
 mod shards;
+mod strength;
 mod validate;
 mod validate_example;
 mod validate_library;

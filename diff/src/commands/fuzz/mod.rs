@@ -6,6 +6,7 @@ mod schedule;
 mod units;
 
 pub use options::parse_time;
+pub use schedule::Schedule;
 
 use super::Verdict;
 use super::files::{self, CaseFile};
@@ -15,7 +16,6 @@ use crate::session::{Common, Session};
 use anyhow::{Context, Result, bail, ensure};
 use jobs::Jobs;
 use options::Options;
-use schedule::Schedule;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use units::Units;

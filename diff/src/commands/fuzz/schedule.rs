@@ -7,6 +7,7 @@ use super::units::Units;
 use crate::findings::Shard;
 use crate::hash;
 use crate::session::LaneInfo;
+use crate::worker::protocol::Series;
 use std::ops::Range;
 
 /// Batch 0 goes through every lane, so that even the shortest campaign tries them all.
@@ -33,15 +34,28 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(options: &Options, seed: u64, units: &Units, lanes: &[LaneInfo]) -> Schedule {
+        let whole = Schedule::whole(seed, units, options.units.unwrap_or(u64::MAX), lanes);
+        Schedule {
+            shard: options.shard.unwrap_or(Shard::WHOLE),
+            quickest: whole.quickest.filter(|_| !options.every_lane && options.from.is_empty()),
+            ..whole
+        }
+    }
+
+    /// That of a campaign of `total` units with no further options.
+    pub fn of_series(series: &Series, total: u64, lanes: &[LaneInfo]) -> Schedule {
+        Schedule::whole(series.seed, &Units::Generated(*series), total, lanes)
+    }
+
+    fn whole(seed: u64, units: &Units, total: u64, lanes: &[LaneInfo]) -> Schedule {
         let are_quick = lanes.iter().all(|lane| lane.every <= QUICK);
         let usual = if are_quick { LONGER * BATCH } else { BATCH };
-        let quickest = lanes.iter().map(|lane| lane.every).min();
         Schedule {
             seed,
-            shard: options.shard.unwrap_or(Shard::WHOLE),
+            shard: Shard::WHOLE,
             length: (usual * USUAL_SIZE / USUAL_SIZE.max(units.size())).max(1),
-            total: units.count().min(options.units.unwrap_or(u64::MAX)),
-            quickest: quickest.filter(|_| !options.every_lane && options.from.is_empty()),
+            total: units.count().min(total),
+            quickest: lanes.iter().map(|lane| lane.every).min(),
         }
     }
 
