@@ -39,7 +39,7 @@
 //! | `link` | executables, shared libraries and the `Linker` |
 //! | `backends` | all of the above; a default |
 //! | `import` | the WebAssembly importer; a default |
-//! | `cli` | the `esper` program and its dependencies; a default |
+//! | `cli` | the `esper` program, and its way to `render` diagnostics; a default |
 //!
 //! A back end that is left out reports `codegen.no_backend`.
 
@@ -51,6 +51,8 @@ mod linker;
 mod options;
 mod passes;
 mod process;
+#[cfg(feature = "cli")]
+pub mod render;
 mod run;
 mod scalar;
 

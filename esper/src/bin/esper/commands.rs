@@ -3,9 +3,9 @@
 use crate::args::{Check, Cli, Compile, Destination, Import, Link, Opt, Run, RuntimeArchive};
 use crate::failure::Failure;
 use crate::input;
-use crate::render::Sources;
 use clap::CommandFactory;
 use esper::ir::{Type, text};
+use esper::render::Sources;
 use esper::{Backend, Code, Exit, Features, FileMode, Limits, LinkOptions, Options};
 use esper::{Process, Runner, Scalar, Target};
 use std::io::{self, Write};

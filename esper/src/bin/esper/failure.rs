@@ -1,7 +1,8 @@
 //! Why a command ends early, and with which status.
 
-use crate::render::{self, Sources};
+use esper::render::{self, Sources, Style};
 use esper::{Code, Diagnostic, Diagnostics};
+use std::io::Write;
 
 const REJECTED: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
@@ -19,16 +20,23 @@ impl Failure {
     pub fn report(self, sources: &mut Sources) -> u8 {
         match self {
             Failure::Diagnostics(errors) => {
-                errors.iter().for_each(|error| render::diagnostic(error, sources));
+                errors
+                    .iter()
+                    .for_each(|error| print(render::diagnostic(error, sources, Style::Coloured)));
                 errors.iter().map(|error| status(error.code)).max().unwrap_or(REJECTED)
             }
             Failure::CouldNotRun(message) => {
-                render::message(&message);
+                print(render::message(&message, Style::Coloured));
                 COULD_NOT_RUN
             }
             Failure::ClosedPipe => 0,
         }
     }
+}
+
+fn print(text: String) {
+    // The stream drops the colours unless it is a terminal. If it is closed, nobody is left to tell.
+    let _ = writeln!(anstream::stderr(), "{text}");
 }
 
 fn status(code: Code) -> u8 {

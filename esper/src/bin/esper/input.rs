@@ -1,8 +1,8 @@
 //! From the files on the command line to one unit.
 
 use crate::args::Passes;
-use crate::render::Sources;
 use esper::ir::text;
+use esper::render::Sources;
 use esper::{Diagnostic, Diagnostics, OptLevel, Target, Unit};
 use std::path::{Path, PathBuf};
 

@@ -4,14 +4,13 @@ mod args;
 mod commands;
 mod failure;
 mod input;
-mod render;
 
 use args::{Cli, Command};
 use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let mut sources = render::Sources::default();
+    let mut sources = esper::render::Sources::default();
     let finished = match Cli::parse().command {
         Command::Check(args) => commands::check(&args),
         Command::Opt(args) => commands::opt(&args, &mut sources),

@@ -1,9 +1,7 @@
-//! Diagnostics on standard error, with their source lines.
+//! Diagnostics as the programs show them, with their source lines.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use esper::Diagnostic;
-use esper::ir::text;
-use std::io::Write;
+use esper_ir::{Diagnostic, text};
 
 /// The files that places refer to, in the order of the unit's source table.
 #[derive(Default)]
@@ -22,6 +20,7 @@ struct Text {
 }
 
 impl Sources {
+    /// Without `bytes`, the file is read if a diagnostic points into it.
     pub fn add(&mut self, name: &str, bytes: Option<Vec<u8>>) {
         let text = bytes.map(|bytes| Text { bytes, line_starts: Vec::new() });
         self.0.push(Source { name: name.to_owned(), text });
@@ -54,31 +53,43 @@ impl Source {
     }
 }
 
-pub fn diagnostic(diagnostic: &Diagnostic, sources: &mut Sources) {
+#[derive(Clone, Copy)]
+pub enum Style {
+    Plain,
+    /// With a terminal's escape codes.
+    Coloured,
+}
+
+impl Style {
+    fn render(self, group: Group) -> String {
+        let renderer = match self {
+            Style::Plain => Renderer::plain(),
+            Style::Coloured => Renderer::styled(),
+        };
+        renderer.render(&[group])
+    }
+}
+
+pub fn diagnostic(diagnostic: &Diagnostic, sources: &mut Sources, style: Style) -> String {
     let title = Level::ERROR.primary_title(&diagnostic.message).id(diagnostic.code.name());
     let (group, loc) = (Group::with_title(title), diagnostic.loc);
     let Some(source) = sources.0.get_mut(loc.source as usize).filter(|_| loc.is_known()) else {
-        return print(group);
+        return style.render(group);
     };
     let (number, column) = (loc.line as usize, loc.column.max(1) as usize);
     let Some(line) = source.line(loc.line) else {
-        return print(group.element(Origin::path(&source.name).line(number).char_column(column)));
+        return style
+            .render(group.element(Origin::path(&source.name).line(number).char_column(column)));
     };
     let start = line.floor_char_boundary(column - 1);
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_.$%-#".contains(c);
     let length = line[start..].find(|c| !is_in_word(c)).unwrap_or(line.len() - start);
     let word = AnnotationKind::Primary.span(start..start + length);
-    print(
-        group
-            .element(Snippet::source(&line).path(&source.name).line_start(number).annotation(word)),
-    );
+    let snippet = Snippet::source(&line).path(&source.name).line_start(number).annotation(word);
+    style.render(group.element(snippet))
 }
 
-pub fn message(message: &str) {
-    print(Group::with_title(Level::ERROR.primary_title(message)));
-}
-
-fn print(group: Group) {
-    // The stream drops the colours unless it is a terminal. If it is closed, nobody is left to tell.
-    let _ = writeln!(anstream::stderr(), "{}", Renderer::styled().render(&[group]));
+/// An error that has no code.
+pub fn message(message: &str, style: Style) -> String {
+    style.render(Group::with_title(Level::ERROR.primary_title(message)))
 }
