@@ -1,8 +1,7 @@
 //! Other processes, CPU time and memory.
 
 use anyhow::{Context, Result, ensure};
-use rustix::time::{ClockId, clock_gettime};
-use std::mem::MaybeUninit;
+use esper_diff::cpu_time;
 use std::process::{Command, Output};
 
 /// Fails unless the command succeeds.
@@ -15,24 +14,9 @@ pub fn run(command: &mut Command) -> Result<Output> {
 
 /// The CPU milliseconds that `work` takes in this process and its children, and its result.
 pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
-    let start = cpu_seconds();
+    let start = cpu_time();
     let result = work()?;
-    Ok(((cpu_seconds() - start) * 1e3, result))
-}
-
-fn cpu_seconds() -> f64 {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: the pointer is to a whole `rusage`, for which all zeros are valid too.
-    let children = unsafe {
-        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 * 1e-6;
-    let own = clock_gettime(ClockId::ProcessCPUTime);
-    own.tv_sec as f64
-        + own.tv_nsec as f64 * 1e-9
-        + seconds(children.ru_utime)
-        + seconds(children.ru_stime)
+    Ok(((cpu_time() - start).as_secs_f64() * 1e3, result))
 }
 
 /// The most memory that this process has had resident, in MiB.

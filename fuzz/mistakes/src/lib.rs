@@ -10,19 +10,12 @@ mod embedder;
 mod specimen;
 mod table;
 
-use arbitrary::Unstructured;
 pub use check::{Failure, self_test};
-use esper_gen::{Config, Program};
+use esper_gen::Program;
 pub use specimen::{Specimen, plant};
 pub use table::{MISTAKES, Mistake};
 
 /// Plants the errors that `entropy` chooses in a copy of `program`, and checks them.
 pub fn check_program(program: &Program, entropy: u64) -> Result<(), Failure> {
     plant(program, entropy).check()
-}
-
-/// [`check_program`] for the errors and the small unit that the bytes of `u` describe.
-pub fn check(u: &mut Unstructured) -> Result<(), Failure> {
-    let entropy = u.arbitrary().unwrap_or_default();
-    check_program(&esper_gen::generate(u, &Config { size: 100, ..Config::default() }), entropy)
 }

@@ -22,7 +22,9 @@ fn every_kind_of_mistake_gets_its_code() {
 #[test]
 fn short_inputs_give_specimens_too() {
     for length in 0..100 {
-        esper_mistakes::check(&mut Unstructured::new(&vec![length; length.into()])).unwrap();
+        let bytes = vec![length; length.into()];
+        let program = esper_gen::generate(&mut Unstructured::new(&bytes), &Default::default());
+        check_program(&program, length.into()).unwrap();
     }
 }
 
