@@ -63,6 +63,11 @@ pub fn directive<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a st
     directives(text).filter(move |directive| directive.1 == key).map(|directive| directive.2)
 }
 
+/// Any other comment is prose, but an expectation that is passed over could never fail.
+fn is_slip_for_run(key: &str) -> bool {
+    !key.contains(';') && strsim::osa_distance(&key.to_ascii_lowercase(), "run") <= 1
+}
+
 pub fn code_named(name: &str) -> Result<Code, String> {
     Code::from_name(name)
         .ok_or_else(|| unknown_name("code", name, Code::ALL.iter().map(|code| code.name())))
@@ -97,6 +102,9 @@ impl Case {
                 "run" => case.add_run(value),
                 "out" | "out-hex" => case.add_output(key, value),
                 "with" => value.parse().map(|settings| case.settings.push(settings)),
+                _ if value.starts_with('$') && is_slip_for_run(key) => {
+                    Err(format!("unknown key '{key}'; did you mean 'run'?"))
+                }
                 _ => Ok(()),
             };
             if let Err(message) = read {

@@ -182,6 +182,10 @@ pub enum Evidence {
     Compiler(String),
 }
 
+/// As the harness says it, and as a shell or a compiler's driver says it of its child.
+const SIGNS_OF_BAD_LUCK: [&str; 5] =
+    ["SIGKILL", "SIGTERM", "Killed", "Terminated", "No space left"];
+
 /// More printed bytes than this add nothing to a report.
 const SHOWN_OUTPUT: usize = 64 << 10;
 
@@ -225,6 +229,12 @@ impl Failure {
         }
         let first_line = || gist::without_details(message.lines().next().unwrap_or(""));
         format!("{}: {}", self.kind, gist::cause(message).unwrap_or_else(first_line))
+    }
+
+    /// Whether a busy machine, a full disk or a signal from outside could be the cause.
+    pub fn may_be_bad_luck(&self) -> bool {
+        let (Evidence::Compiler(text) | Evidence::Run { actual: text, .. }) = &self.evidence;
+        self.kind == Kind::Hang || SIGNS_OF_BAD_LUCK.iter().any(|sign| text.contains(sign))
     }
 
     /// Whether a compiler said what is wrong, so that [`gist`](Self::gist) tells one bug from another.

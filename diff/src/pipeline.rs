@@ -16,12 +16,8 @@ pub struct Step {
     pub fault: Option<&'static Fault>,
 }
 
-/// The named passes, or else the `-O2` pipeline.
-pub fn steps(names: Option<&[String]>, planted: &Planted) -> Vec<Step> {
-    let passes = match names {
-        Some(names) => names.iter().filter_map(|name| opt::find(name).ok()).collect(),
-        None => opt::pipeline(),
-    };
+/// Each pass, after the faults that are planted in it.
+pub fn steps(passes: Vec<&'static Pass>, planted: &Planted) -> Vec<Step> {
     let with_faults = |pass: &'static Pass| {
         let faults = planted.hosted_by(pass.name).map(Some);
         faults.chain([None]).map(move |fault| Step { pass, fault })

@@ -1,5 +1,7 @@
 //! Runs outside programs, so that none can hang or flood the harness, or outlive it.
 
+use crate::starvation::is_starved;
+use crate::worker::{protocol::Message, watch};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -22,6 +24,9 @@ pub const STACK_SIZE: u64 = 256 << 20;
 
 /// How often a wait looks up to check its limits.
 pub const TICK: Duration = Duration::from_millis(50);
+
+/// One look at a group can miss the moment at which one of its processes hands over to another.
+const IDLE_TICKS: u32 = 3;
 
 /// The process group that [`run`] is waiting for.
 static RUNNING: Mutex<Option<Pid>> = Mutex::new(None);
@@ -46,7 +51,13 @@ impl Finished {
 
     /// How it ended, and the start of its standard error.
     pub fn describe(&self) -> String {
-        let how = self.status.map_or("stopped at its limit of time or output".into(), describe);
+        let how = match self.status {
+            Some(status) => describe(status),
+            None if (self.stdout.len() + self.stderr.len()) as u64 >= OUTPUT_LIMIT => {
+                format!("stopped for printing more than {} MiB", OUTPUT_LIMIT >> 20)
+            }
+            None => "stopped at its time limit".into(),
+        };
         let stderr = String::from_utf8_lossy(&self.stderr[..self.stderr.len().min(16_000)]);
         format!("{how}\n{stderr}").trim_end().to_owned()
     }
@@ -121,28 +132,44 @@ fn run_to_end(
     let group = *running.insert(Pid::from_child(&child));
     drop(running);
 
-    // Ticks are counted, not the clock, so that a suspended machine does not look like a hang.
-    let (mut waited, exit) = (Duration::ZERO, pidfd_open(group, PidfdFlags::empty())?);
-    let has_ended = loop {
-        if is_readable_within(&exit, TICK)? {
-            break true;
-        }
-        let printed = stdout.metadata()?.len() + stderr.metadata()?.len();
-        waited += TICK;
-        if waited > timeout || printed > OUTPUT_LIMIT || should_stop() {
-            break false;
-        }
-    };
+    let has_ended = wait(group, timeout, || {
+        Ok(stdout.metadata()?.len() + stderr.metadata()?.len() > OUTPUT_LIMIT || should_stop())
+    });
     // This also ends whatever the program started and left behind.
     let _ = kill_process_group(group, Signal::KILL);
     *RUNNING.lock().expect("no holder panics") = None;
     let (status, cpu_time) = reap(group)?;
     Ok(Finished {
         cpu_time,
-        status: has_ended.then_some(status),
+        status: has_ended?.then_some(status),
         stdout: contents(&stdout)?,
         stderr: contents(&stderr)?,
     })
+}
+
+/// Whether the leader of `group` ends by itself. Ticks are counted, not the clock, so that a
+/// suspended machine does not look like a hang; on a busy one the group gets `timeout` of CPU time.
+fn wait(group: Pid, timeout: Duration, should_stop: impl Fn() -> Result<bool>) -> Result<bool> {
+    let exit = pidfd_open(group, PidfdFlags::empty())?;
+    if is_readable_within(&exit, TICK)? {
+        return Ok(true);
+    }
+    watch::send(&Message::<()>::WaitingFor(Some(group.as_raw_pid())));
+    let (mut waited, mut idle_ticks) = (TICK, 0);
+    let has_ended = loop {
+        if waited > timeout {
+            idle_ticks = if is_starved(group, timeout) { 0 } else { idle_ticks + 1 };
+        }
+        if idle_ticks == IDLE_TICKS || should_stop()? {
+            break false;
+        }
+        if is_readable_within(&exit, TICK)? {
+            break true;
+        }
+        waited += TICK;
+    };
+    watch::send(&Message::<()>::WaitingFor(None));
+    Ok(has_ended)
 }
 
 /// The standard library's `wait` does not tell a child's CPU time.

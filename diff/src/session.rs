@@ -2,13 +2,12 @@
 
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::faults::Planted;
 use crate::lanes::{table, tools};
-use crate::report::Summary;
+use crate::report::{Summary, counted, printable};
 use crate::validate::candidate::Candidate;
 use crate::worker::protocol::Setup;
 use crate::worker::{Stopped, Worker};
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -35,6 +34,11 @@ pub struct Common {
     /// Standard output is taken, so remarks go to standard error.
     #[arg(skip)]
     pub is_quiet: bool,
+}
+
+/// `--jobs`, or else one per core.
+pub fn jobs(given: Option<NonZeroUsize>) -> usize {
+    given.or(std::thread::available_parallelism().ok()).map_or(1, usize::from)
 }
 
 /// What the harness knows of a lane that passed its self-test. The lane itself lives in workers.
@@ -100,11 +104,9 @@ impl Session {
                 Err(lack) => drop(missing.insert(lane.name, lack.to_string())),
             }
         }
-        let planted = Planted::new(&common.plant, &table::backends(&config))
-            .map_err(|error| anyhow!(error))?;
         let names = lanes.iter().map(|lane| lane.name.clone()).collect();
-        let setup = Setup { config, lanes: names, planted, candidate };
-        let jobs = common.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        let setup = Setup::new(config, names, &common.plant, candidate)?;
+        let jobs = jobs(common.jobs);
         // A library leaves the terminal and the signals to its caller.
         let (progress, clock) = if setup.is_in_process() {
             (ProgressBar::hidden(), Clock::start())
@@ -196,8 +198,15 @@ impl Session {
         })
     }
 
+    /// Says how many lanes and jobs there are, after `start`.
+    pub fn introduce(&self, start: &str) {
+        let (lanes, jobs) = (counted(self.lanes.len() + 1, "lane"), counted(self.jobs, "job"));
+        self.say(format!("{start}, {lanes}, {jobs}"));
+    }
+
     /// Prints a line. With nobody left to read it, the work stops.
     pub fn say(&self, line: impl std::fmt::Display) {
+        let line = printable(&line.to_string());
         let write = || match self.common.is_quiet {
             true => writeln!(std::io::stderr(), "{line}"),
             false => writeln!(std::io::stdout(), "{line}"),
@@ -232,7 +241,10 @@ impl Session {
         lanes: &[String],
         with: &[PathBuf],
     ) -> String {
-        let (file, lanes) = (file.to_string_lossy(), lanes.join(","));
+        let (mut file, lanes) = (file.to_string_lossy(), lanes.join(","));
+        if file.starts_with('-') && file != "-" {
+            file.to_mut().insert_str(0, "./");
+        }
         let words = [&["esper-diff"], words, &[&file, "--lanes", &lanes]].concat();
         let mut words: Vec<String> = words.into_iter().map(str::to_owned).collect();
         let config = self.common.config.iter().map(|path| ("--config", path));

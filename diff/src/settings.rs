@@ -1,6 +1,7 @@
 //! The choices that a lane makes beyond its unit: the `; with:` line of a case.
 
 use esper::ir::{Features, unknown_name};
+use esper::opt::Pass;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -18,6 +19,14 @@ pub struct Settings {
 impl Settings {
     pub fn is_default(&self) -> bool {
         *self == Settings::default()
+    }
+
+    /// The named passes, or else those of `-O2`.
+    pub fn pipeline(&self) -> Vec<&'static Pass> {
+        match &self.passes {
+            Some(names) => names.iter().filter_map(|name| esper::opt::find(name).ok()).collect(),
+            None => esper::opt::pipeline(),
+        }
     }
 }
 

@@ -42,8 +42,7 @@ fn in_one_of(names: &[&str], plant: &[String]) -> Result<Check> {
     let lanes = InProcess::new(names, plant)?;
     Ok(Box::new(move |bytes| {
         let choice = usize::from(bytes.last().copied().unwrap_or(0)) % lanes.names().len();
-        let name = lanes.names().nth(choice).expect("it is below the length");
-        lanes.check(Case::from_fuzzer_input(bytes), name)
+        lanes.check(Case::from_fuzzer_input(bytes), &lanes.names()[choice])
     }))
 }
 
@@ -52,10 +51,7 @@ pub fn regalloc(_plant: &[String]) -> Result<Check> {
     Ok(Box::new(|bytes| {
         let Case { program, settings, .. } = Case::from_fuzzer_input(bytes);
         let (mut unit, settings) = (program.unit, &settings[0]);
-        let passes = match &settings.passes {
-            Some(names) => names.iter().filter_map(|name| opt::find(name).ok()).collect(),
-            None => opt::pipeline(),
-        };
+        let passes = settings.pipeline();
         for (opt, passes) in [(OptLevel::O0, &[][..]), (OptLevel::O2, &passes)] {
             opt::run_passes(passes.iter().copied(), &mut unit, &mut Trace::default());
             for (target, features) in

@@ -1,18 +1,20 @@
-//! Reads cases from files, and compares them in every lane.
+//! Finds files, and reads the cases in them.
 
 use crate::case::{self, Case};
-use crate::findings::{Ledger, Origin};
+use crate::findings::Origin;
 use crate::imported::{self, Assertions, Fuel, Original, Script};
 use crate::lanes::table::REFERENCE;
 use crate::session::Session;
-use crate::worker::Worker;
-use crate::worker::protocol::{Batch, Choice, Failed, Order, Patience};
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use esper::ir::{self, Diagnostics, Unit};
+use esper::render::{self, Sources, Style};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-const FILES_IN_A_BATCH: usize = 64;
+/// The folders in which an AFL++ instance keeps inputs. All else there is its own state.
+const AFL_INPUTS: [&str; 3] = ["queue", "crashes", "hangs"];
+
+/// What people and programs leave beside their findings.
+const DOCUMENTS: [&str; 10] = ["c", "html", "json", "ll", "log", "md", "sh", "toml", "txt", "xml"];
 
 const NO_RUNS: &str = "it has no '; run:' line and no $main()";
 
@@ -73,11 +75,21 @@ pub fn walk(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<
             .into_iter()
             .filter_entry(is_visible)
         {
-            let entry = entry
-                .map_err(std::io::Error::from)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            if !entry.file_type().is_dir() && (entry.depth() == 0 || is_wanted(entry.path())) {
-                files.push(entry.into_path());
+            let (file, depth) = match entry {
+                Ok(entry) if entry.file_type().is_dir() => continue,
+                Ok(entry) => (entry.path().to_owned(), entry.depth()),
+                Err(error) => {
+                    let (file, depth) = (error.path().unwrap_or(path).to_owned(), error.depth());
+                    // A link to nowhere matters only to whoever reads it.
+                    if !file.is_symlink() || file.exists() {
+                        let why = error.io_error().map_or(error.to_string(), ToString::to_string);
+                        bail!("cannot read {}: {why}", file.display());
+                    }
+                    (file, depth)
+                }
+            };
+            if depth == 0 || is_wanted(&file) {
+                files.push(file);
             }
         }
     }
@@ -96,6 +108,27 @@ pub fn is_webassembly(path: &Path) -> bool {
     ["wasm", "wat", "wast"].iter().any(|extension| has_extension(path, extension))
 }
 
+/// Whether a file in a folder of findings or of a fuzzer is one of its inputs. Of a finding's folder
+/// only the reduced unit is, and of an output folder only the findings.
+pub fn is_input(path: &Path) -> bool {
+    let folder = path.parent().unwrap_or(path);
+    let is_afl = |folder: &Path| folder.join("fuzzer_setup").exists();
+    if folder.parent().is_some_and(is_afl) {
+        AFL_INPUTS.iter().any(|name| folder.ends_with(name)) && !path.ends_with("README.txt")
+    } else if folder.join("finding.json").exists() {
+        path.ends_with("reduced.esp")
+    } else if folder.join("summary.json").exists() || folder.join("campaign.json").exists() {
+        is_esp(path) || is_webassembly(path)
+    } else {
+        !is_afl(folder)
+    }
+}
+
+/// Whether the name says that a file is not for the generator, whatever else it is.
+pub fn is_document(path: &Path) -> bool {
+    DOCUMENTS.iter().any(|extension| has_extension(path, extension))
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     let name = path.to_string_lossy();
     let bytes = match &*name {
@@ -105,13 +138,16 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     bytes.map_err(|error| anyhow::anyhow!(error.message))
 }
 
-pub fn rejected(errors: &Diagnostics, path: &Path, bytes: &[u8]) -> Rejected {
-    let text = String::from_utf8_lossy(bytes);
-    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
-    let render = |error: &ir::Diagnostic| match lines.get((error.loc.line as usize).wrapping_sub(1))
-    {
-        Some(line) => format!("{}:{error}\n  | {line}", path.display()),
-        None => format!("{}: {error}", path.display()),
+/// `text` is what the errors' places refer to, or empty if that is not the file.
+pub fn rejected(errors: &Diagnostics, path: &Path, text: &[u8]) -> Rejected {
+    let (name, mut sources) = (path.to_string_lossy(), Sources::default());
+    sources.add(&name, Some(text.to_vec()));
+    let render = |error: &ir::Diagnostic| {
+        let placed = match error.loc.is_known() && !text.is_empty() {
+            true => ir::Diagnostic { loc: ir::Loc { source: 0, ..error.loc }, ..error.clone() },
+            false => error.code.says(format!("{name}: {}", error.message)),
+        };
+        render::diagnostic(&placed, &mut sources, Style::Plain)
     };
     Rejected(errors.iter().map(render).collect::<Vec<_>>().join("\n"))
 }
@@ -173,7 +209,7 @@ impl Contents {
     /// Its cases, which must have runs and nothing else wrong with them.
     pub fn runnable(self) -> Result<Vec<CaseFile>> {
         match self.failures.first().cloned().or_else(|| self.lack_of_runs()) {
-            Some(problem) => anyhow::bail!(problem),
+            Some(problem) => bail!(problem),
             None => Ok(self.cases),
         }
     }
@@ -207,91 +243,4 @@ impl CaseFile {
         case::directive(&self.text, "lane")
             .find(|&lane| lane != REFERENCE && session.lane(lane).is_none())
     }
-}
-
-/// How one file failed in one lane.
-pub struct LaneFailure {
-    pub lane: String,
-    pub failed: Failed,
-    /// Whether it failed again each time that it was run alone.
-    pub is_confirmed: bool,
-}
-
-/// How one file fared.
-#[derive(Default)]
-pub struct Comparison {
-    /// In the order of the lanes.
-    pub failures: Vec<LaneFailure>,
-    /// Why none of its runs could be compared, if none could.
-    pub uncompared: Option<String>,
-}
-
-/// Runs each file in every lane. `ledger` counts the work.
-pub fn compare(
-    session: &Session,
-    files: &[CaseFile],
-    ledger: Option<&Ledger>,
-) -> Result<Vec<Comparison>> {
-    let texts =
-        |files: &[CaseFile]| Batch::Written(files.iter().map(|file| file.text.clone()).collect());
-    let batches: Vec<Batch> = files.chunks(FILES_IN_A_BATCH).map(texts).collect();
-    let lanes: Vec<&str> = [REFERENCE]
-        .into_iter()
-        .chain(session.lanes.iter().map(|lane| lane.name.as_str()))
-        .collect();
-    let tasks: Vec<_> = (0..batches.len())
-        .flat_map(|batch| (0..lanes.len()).map(move |lane| (batch, lane)))
-        .collect();
-
-    let comparisons = Mutex::new(files.iter().map(|_| Comparison::default()).collect::<Vec<_>>());
-    let comparisons_so_far = || comparisons.lock().expect("no holder panics");
-    session.for_each(&tasks, |worker, &(batch, lane)| {
-        let order = Order {
-            lane: lanes[lane].to_owned(),
-            choice: Choice::Usual,
-            patience: Patience::Normal,
-            explain: true,
-        };
-        let mut report = match lanes[lane] {
-            REFERENCE => worker.load(batches[batch].clone())?,
-            _ => worker.select(&batches[batch]).and_then(|()| worker.run(&order))?,
-        };
-        ledger.inspect(|ledger| ledger.count(&order.lane, &report));
-        for (member, why) in report.uncompared {
-            comparisons_so_far()[batch * FILES_IN_A_BATCH + member].uncompared = Some(why);
-        }
-        report.failures.sort_by_key(|failed| failed.member);
-        report.failures.dedup_by_key(|failed| failed.member);
-        for failed in report.failures {
-            let index = batch * FILES_IN_A_BATCH + failed.member;
-            let is_confirmed =
-                lanes[lane] == REFERENCE || fails_alone(worker, &files[index], &order, &failed)?;
-            let failure = LaneFailure { lane: order.lane.clone(), failed, is_confirmed };
-            comparisons_so_far()[index].failures.push(failure);
-        }
-        Ok(())
-    })?;
-
-    let mut comparisons = comparisons.into_inner()?;
-    for comparison in &mut comparisons {
-        comparison
-            .failures
-            .sort_by_key(|failure| lanes.iter().position(|&lane| lane == failure.lane));
-    }
-    Ok(comparisons)
-}
-
-fn fails_alone(
-    worker: &mut Worker,
-    file: &CaseFile,
-    order: &Order,
-    failed: &Failed,
-) -> Result<bool> {
-    worker.load(Batch::Written(vec![file.text.clone()]))?;
-    let choice = Choice::Exactly(failed.settings.clone());
-    let order = Order { choice, patience: Patience::Long, explain: false, ..order.clone() };
-    // A hang has been waited for twice by then.
-    let repeats = if failed.failure.kind == crate::outcome::Kind::Hang { 1 } else { 2 };
-    (0..repeats)
-        .try_fold(true, |has_failed, _| Ok(has_failed && !worker.run(&order)?.failures.is_empty()))
 }

@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::findings::{Store, write_atomically};
 use crate::gate::{Gate, Rules, Side};
 use crate::report::gate_reports;
+use crate::session;
 use anyhow::{Context, Result, ensure};
 use esper::ir::Target;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -111,7 +112,7 @@ pub fn gate(args: &Args) -> Result<Verdict> {
         out: &out,
         targets: &args.target,
         timeout: args.timeout,
-        jobs: args.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+        jobs: session::jobs(args.jobs),
         clock: Clock::start().heed_signals()?,
         progress: ProgressBar::new(0)
             .with_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?)

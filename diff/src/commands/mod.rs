@@ -1,5 +1,6 @@
 //! The command line.
 
+mod compare;
 pub mod files;
 mod fuzz;
 mod gate;
@@ -14,6 +15,7 @@ mod validate;
 pub use fuzz::{Schedule, parse_time};
 
 use crate::imported::Generator;
+use crate::report::printable;
 use crate::worker::protocol::Series;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -189,7 +191,7 @@ pub fn main() -> ExitCode {
         Ok(Verdict::Clean) => ExitCode::SUCCESS,
         Ok(Verdict::Findings) => ExitCode::from(1),
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
             ExitCode::from(if error.is::<files::Rejected>() { 1 } else { 2 })
         }
     }

@@ -96,16 +96,14 @@ pub fn reduce(args: &Args) -> Result<Verdict> {
     let (original, settings) = (&sighting.program, &sighting.failed.settings);
     output.keep(original, settings);
     let mut worker = session.worker();
-    let reduced = Investigator { session: &session, worker: &mut worker }
-        .reduce(&sighting, &mut |best| output.keep(best, settings));
+    let mut investigator = Investigator::new(&session, &mut worker);
+    let reduced = investigator.reduce(&sighting, &mut |best| output.keep(best, settings));
+    let breakdown = investigator.breakdown;
     drop(worker);
-    let Sighting { program, lane, failed, .. } = reduced?.sighting;
-    output.finish(
-        original,
-        &program,
-        &failed.settings,
-        &format!("; {} in {lane}", failed.failure.kind),
-    )
+    let Sighting { program, lane, failed, .. } = reduced.sighting;
+    let note = format!("; {} in {lane}", failed.failure.kind);
+    let verdict = output.finish(original, &program, &failed.settings, &note);
+    breakdown.map_or(verdict, Err)
 }
 
 /// Tries the lanes in order, so that the slow ones run only if they must.
@@ -177,7 +175,7 @@ impl esper_reduce::Test for UserTest<'_> {
 }
 
 fn reduce_by_command(command: &str, file: &CaseFile, output: Output) -> Result<Verdict> {
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let folder = crate::scratch::folder()?;
     let (candidate, clock) = (folder.path().join("candidate.esp"), Clock::start().heed_signals()?);
     output.args.time.inspect(|&time| clock.limit(time));
     let settings = file.case.settings.first().cloned().unwrap_or_default();

@@ -1,7 +1,8 @@
 //! `esper-diff run`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, Contents, LaneFailure, Rejected, Support};
+use super::compare::{LaneFailure, compare};
+use super::files::{self, CaseFile, Contents, Rejected, Support};
 use crate::case::{call_text, code_named, directive};
 use crate::findings::{Ledger, Store};
 use crate::imported::Assertions;
@@ -105,12 +106,15 @@ pub fn run(args: &Args) -> Result<Verdict> {
     let store = args.out.as_deref().map(Store::open).transpose()?;
     let session = Session::start(&args.common)?;
     let ledger = Ledger::new(&session, store, Summary::new(&session, None));
-    for (file, compared) in cases.iter().zip(files::compare(&session, &cases, Some(&ledger))?) {
+    let (comparisons, ran) = compare(&session, &cases, Some(&ledger));
+    for (file, compared) in cases.iter().zip(comparisons) {
         let name = file.path.display().to_string();
         match compared.uncompared.filter(|_| compared.failures.is_empty()) {
             Some(why) => {
                 results.skipped.extend([(name, format!("no run is comparable: one {why}"))])
             }
+            // It may have run in some lanes only, so it has not passed.
+            None if compared.failures.is_empty() && session.clock.is_interrupted() => {}
             None => {
                 let failures = describe(&session, file, &compared.failures, &args.support.with);
                 results.failures.entry(name).or_default().extend(failures);
@@ -136,7 +140,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
     if !cases.is_empty() {
         session.say(closing_table(&summary, &session));
     }
-    written?;
+    ran.and(written)?;
     ensure!(!summary.interrupted, "stopped before every file had run");
     session.say(format!(
         "{} passed, {} failed, {} skipped",

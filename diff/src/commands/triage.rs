@@ -1,19 +1,20 @@
 //! `esper-diff triage`.
 
 use super::Verdict;
-use super::files::{self, CaseFile, Comparison, Contents, LaneFailure, Support};
+use super::compare::{Comparison, LaneFailure, compare};
+use super::files::{self, CaseFile, Contents, Support};
 use crate::case::{Case, directive};
 use crate::findings::{Finding, Ledger, MODULE_FILE, Store, shrink, write_atomically};
 use crate::imported::IMPORTER;
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
-use crate::report::Summary;
+use crate::report::{Summary, Triaged, counted};
 use crate::session::{Common, Session};
 use crate::worker::protocol::{Clue, Patience};
 use crate::worker::{Stopped, Worker};
 use anyhow::{Context, Result, ensure};
 use esper::ir::Unit;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -51,15 +52,6 @@ impl Status {
     }
 }
 
-/// Of a finding's folder only the reduced unit counts, and of an output folder only its findings.
-pub fn is_input(path: &Path) -> bool {
-    match ["finding.json", "summary.json"].map(|name| path.with_file_name(name).exists()) {
-        [true, _] => path.ends_with("reduced.esp"),
-        [_, true] => files::is_esp(path) || files::is_webassembly(path),
-        _ => true,
-    }
-}
-
 /// A file that is no unit, by its name and by its contents, is bytes for the generator.
 fn read_input(path: &Path, support: &[Unit]) -> Result<Vec<CaseFile>> {
     let path =
@@ -79,6 +71,7 @@ fn read_input(path: &Path, support: &[Unit]) -> Result<Vec<CaseFile>> {
         || directive(&String::from_utf8_lossy(&bytes), "run").next().is_some()
         || files::parse(path, &bytes).is_ok_and(declares);
     if !is_unit {
+        ensure!(!files::is_document(path), "it is neither a unit nor a fuzzer's input");
         let case = Case::from_fuzzer_input(&bytes);
         bytes = with_expectations(&case.program, &case.settings[0]).into_bytes();
     }
@@ -91,13 +84,13 @@ struct Triage<'a> {
     ledger: &'a Ledger<'a>,
     /// The corpus's file for each finding that was promoted.
     promoted: BTreeMap<String, PathBuf>,
-    /// The findings that some input has shown.
-    seen: BTreeSet<usize>,
+    /// How many inputs have shown each finding.
+    seen: BTreeMap<usize, usize>,
     counts: BTreeMap<Status, usize>,
 }
 
 pub fn triage(args: &Args) -> Result<Verdict> {
-    let mut paths = files::walk(&args.paths, is_input)?;
+    let mut paths = files::walk(&args.paths, files::is_input)?;
     paths.retain(|path| !args.support.with.contains(path));
     ensure!(!paths.is_empty(), "there is nothing to triage");
     let session = Session::start(&args.common)?;
@@ -109,11 +102,16 @@ pub fn triage(args: &Args) -> Result<Verdict> {
         session: &session,
         ledger: &ledger,
         promoted: promoted(&args.corpus)?,
-        seen: BTreeSet::new(),
+        seen: BTreeMap::new(),
         counts: BTreeMap::new(),
     };
     let ran = triage.sort_all(&paths);
-    let counts = triage.counts;
+    let Triage { counts, seen, .. } = triage;
+    for (index, inputs) in seen {
+        let (finding, inputs) = (ledger.finding(index), counted(inputs, "input"));
+        let folder = out.join(&finding.entry.folder);
+        session.say(format!("{inputs}: {}, in {}", finding.headline(), folder.display()));
+    }
     let (summary, written) = ledger.close();
     let totals: Vec<_> =
         counts.iter().map(|(status, count)| format!("{count} {}", status.name())).collect();
@@ -146,7 +144,11 @@ fn promoted(corpus: &Path) -> Result<BTreeMap<String, PathBuf>> {
 impl Triage<'_> {
     fn say(&mut self, status: Status, path: &Path, note: impl std::fmt::Display) {
         *self.counts.entry(status).or_default() += 1;
-        self.session.say(format!("{}: {}: {note}", status.name(), path.display()));
+        let (status, path) = (status.name().to_owned(), path.display().to_string());
+        // Later lines are indented, so that each input starts one.
+        let note = note.to_string();
+        self.session.say(format!("{status}: {path}: {}", note.replace('\n', "\n  ")));
+        self.ledger.edit_summary(|summary| summary.inputs.push(Triaged { path, status, note }));
     }
 
     fn sort_all(&mut self, paths: &[PathBuf]) -> Result<()> {
@@ -157,7 +159,8 @@ impl Triage<'_> {
                 Err(error) => self.say(Status::Unchecked, path, format!("{error:#}")),
             }
         }
-        let comparisons = files::compare(self.session, &cases, Some(self.ledger))?;
+        let (comparisons, ran) = compare(self.session, &cases, Some(self.ledger));
+        ran?;
         let mut worker = self.session.worker();
         for (file, compared) in cases.iter().zip(comparisons) {
             match self.sort(&mut worker, file, compared) {
@@ -247,7 +250,8 @@ impl Triage<'_> {
     }
 
     fn status(&mut self, index: usize) -> Result<(Status, String)> {
-        let (finding, is_first) = (self.ledger.finding(index), self.seen.insert(index));
+        let inputs = self.seen.entry(index).and_modify(|inputs| *inputs += 1).or_insert(1);
+        let (finding, is_first) = (self.ledger.finding(index), *inputs == 1);
         Ok(match (&finding.entry.known, self.promoted.get(&finding.entry.id)) {
             (Some(reason), _) => (Status::Known, format!("{}: {reason}", finding.entry.id)),
             (_, Some(path)) => {

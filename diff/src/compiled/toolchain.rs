@@ -7,16 +7,14 @@ use crate::lanes::tools::{self, Words};
 use crate::lanes::{Listing, Trouble};
 use crate::outcome::{Failure, Kind};
 use crate::process::{self, Finished};
+use crate::scratch;
 use crate::settings::Settings;
 use crate::worker::watch;
-use anyhow::Context;
 use esper::Linker;
 use esper::ir::{Arch, CodegenOptions, Features, OptLevel, Target, Unit, abi};
 use esper::runtime::Flavor;
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -54,13 +52,7 @@ pub(super) fn refused(error: impl std::fmt::Display) -> Trouble {
 
 /// Writes a file in the worker's scratch folder.
 pub(super) fn scratch_file(name: &str, bytes: &[u8]) -> anyhow::Result<PathBuf> {
-    let path = watch::scratch().join(name);
-    // A new file, as some file systems write out one that is truncated and filled again.
-    let _ = std::fs::remove_file(&path);
-    let file = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&path);
-    file.and_then(|mut file| file.write_all(bytes))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(path)
+    scratch::write(watch::scratch().join(name), bytes)
 }
 
 /// The features of `target` that programs can use here. An emulator has them all.
@@ -229,8 +221,7 @@ impl Toolchain {
         output: &str,
         instructions: usize,
     ) -> Result<PathBuf, Trouble> {
-        let output = watch::scratch().join(output);
-        let _ = std::fs::remove_file(&output);
+        let output = scratch::vacant(watch::scratch().join(output));
         command.arg("-o").arg(&output).env("TMPDIR", watch::scratch()).env("LC_ALL", "C");
         let usual = DEFAULT_TIMEOUT.max(TIMEOUT_PER_INSTRUCTION * instructions as u32);
         let finished = process::run(command, self.timeout.unwrap_or(usual))?;

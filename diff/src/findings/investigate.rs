@@ -9,11 +9,12 @@ use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
 use crate::outcome::{Evidence, Kind};
 use crate::process::thread_cpu_time;
+use crate::report::printable;
 use crate::session::Session;
 use crate::settings::Settings;
 use crate::worker::protocol::{Batch, Clue, Failed, Patience};
 use crate::worker::{Stopped, Worker};
-use anyhow::{Result, bail};
+use anyhow::Result;
 use esper_gen::Program;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -44,6 +45,16 @@ impl From<String> for Origin {
 }
 
 impl Sighting {
+    /// As a test file that says how it failed.
+    pub fn case(&self) -> String {
+        let Sighting { program, lane, failed, origin } = self;
+        let (kind, details) = (failed.failure.kind, failed.failure.details(lane));
+        let story = format!("{kind}, from {}\n{details}", origin.name);
+        let story: String = story.lines().take(40).map(|line| format!("; | {line}\n")).collect();
+        let case = with_expectations(program, &failed.settings);
+        format!("; lane: {lane}\n{}{case}", printable(&story))
+    }
+
     /// The module, if the VM differs from what wasmtime makes of it.
     fn misimported(&self) -> Option<&Original> {
         self.origin.imported.as_ref().filter(|_| self.lane == REFERENCE)
@@ -57,19 +68,28 @@ pub struct Reduction {
 }
 
 pub struct Investigator<'a, 'w> {
-    pub session: &'a Session,
-    pub worker: &'a mut Worker<'w>,
+    session: &'a Session,
+    worker: &'a mut Worker<'w>,
+    /// The first error since the failure was confirmed. It cuts the work short, and is for the
+    /// caller to raise once what there is has been stored.
+    pub breakdown: Option<anyhow::Error>,
 }
 
-/// `None` if the clock cut it short.
-fn unless_stopped<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.is::<Stopped>() => Ok(None),
-        result => result.map(Some),
+impl<'a, 'w> Investigator<'a, 'w> {
+    pub fn new(session: &'a Session, worker: &'a mut Worker<'w>) -> Self {
+        Investigator { session, worker, breakdown: None }
     }
-}
 
-impl Investigator<'_, '_> {
+    /// `None` if the clock or an error cut it short.
+    fn unless_stopped<T>(&mut self, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            Err(error) if error.is::<Stopped>() => {}
+            Err(error) => _ = self.breakdown.get_or_insert(error),
+        }
+        None
+    }
+
     fn with_grace<T>(&mut self, work: impl FnOnce(&mut Worker) -> T) -> T {
         let before = self.worker.grace;
         self.worker.grace = before.max(GRACE);
@@ -89,8 +109,16 @@ impl Investigator<'_, '_> {
         Ok(report.failures.into_iter().next())
     }
 
-    /// Runs the unit alone, twice. `None` unless it fails both times.
+    /// Runs the unit alone, twice. `None` unless it fails both times. Only a hang takes so long that
+    /// the end of `--time` gives it up.
     pub fn confirm(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
+        self.worker.ignores_time_limit = sighting.failed.failure.kind != Kind::Hang;
+        let confirmed = self.repeat(sighting);
+        self.worker.ignores_time_limit = false;
+        confirmed
+    }
+
+    fn repeat(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
         if let Some(original) = sighting.misimported() {
             let batch = Batch::Written(vec![original.case.clone()]);
             let failed = self.with_grace(|worker| worker.load(batch))?.failures.pop();
@@ -104,13 +132,7 @@ impl Investigator<'_, '_> {
         if self.fails(&sighting.program, &sighting.lane, &failed.settings)?.is_none() {
             return Ok(None);
         }
-        // A full disk or a broken tool fails on any unit, and is no finding.
-        if sighting.lane != REFERENCE
-            && failed.failure.kind != Kind::Mismatch
-            && let Some(why) = self.with_grace(|worker| worker.self_test(&sighting.lane))?
-        {
-            bail!("lane {} has stopped working: {why}", sighting.lane);
-        }
+        self.with_grace(|worker| worker.rule_out_breakdown(&sighting.lane, &failed.failure))?;
         Ok(Some(Sighting { failed, ..sighting }))
     }
 
@@ -119,18 +141,17 @@ impl Investigator<'_, '_> {
         &mut self,
         sighting: &Sighting,
         on_improvement: &mut dyn FnMut(&Program),
-    ) -> Result<Reduction> {
+    ) -> Reduction {
         let mut reduction =
             Reduction { sighting: sighting.clone(), is_complete: false, cpu_seconds: 0.0 };
         // The reducer keeps to units that the VM accepts.
-        let Some(lane) = self.session.lane(&sighting.lane) else { return Ok(reduction) };
+        let Some(lane) = self.session.lane(&sighting.lane) else { return reduction };
         let start = thread_cpu_time();
         let mut test = SameFailure {
             worker: self.worker,
             clock: &self.session.clock,
             lane,
             failed: &sighting.failed,
-
             on_improvement,
             cpu_seconds: 0.0,
             error: None,
@@ -146,33 +167,36 @@ impl Investigator<'_, '_> {
         }
         let program = esper_reduce::reduce(program, &mut test);
         reduction.cpu_seconds = test.cpu_seconds + (thread_cpu_time() - start).as_secs_f64();
-        unless_stopped(test.error.map_or(Ok(()), Err))?;
-        reduction.is_complete = !self.session.clock.is_up();
+        let ended = test.error.map_or(Ok(()), Err);
+        reduction.is_complete = self.unless_stopped(ended).is_some() && !self.session.clock.is_up();
 
         // The simplest settings with which the result still fails, now with full patience.
         for settings in simpler_settings(&sighting.failed) {
-            let failed = unless_stopped(self.fails(&program, &lane.name, &settings))?.flatten();
+            let failed = self.fails(&program, &lane.name, &settings);
+            let failed = self.unless_stopped(failed).flatten();
             if let Some(failed) = failed.filter(|failed| is_same(&sighting.failed, failed)) {
                 reduction.sighting = Sighting { program, failed, ..reduction.sighting };
-                return Ok(reduction);
+                return reduction;
             }
         }
-        Ok(Reduction { is_complete: false, ..reduction })
+        Reduction { is_complete: false, ..reduction }
     }
 
     /// Reduces and blames a confirmed sighting.
-    pub fn investigate(&mut self, original: &Sighting) -> Result<Finding> {
-        let Reduction { sighting, is_complete, cpu_seconds } =
-            self.reduce(original, &mut |_| {})?;
+    pub fn investigate(&mut self, original: &Sighting) -> Finding {
+        let Reduction { sighting, is_complete, cpu_seconds } = self.reduce(original, &mut |_| {});
         let Sighting { program, lane, failed: Failed { settings, failure, clue, .. }, origin } =
             &sighting;
-        let verdicts = self.ask_every_lane(&sighting)?;
+        let verdicts = self.ask_every_lane(&sighting);
         let anatomy = match lane.as_str() {
             REFERENCE => None,
-            _ => unless_stopped(self.with_grace(|worker| {
-                worker.load(Batch::Written(vec![case_text(program, settings, |_| None)]))?;
-                worker.dissect(lane, settings)
-            }))?,
+            _ => {
+                let anatomy = self.with_grace(|worker| {
+                    worker.load(Batch::Written(vec![case_text(program, settings, |_| None)]))?;
+                    worker.dissect(lane, settings)
+                });
+                self.unless_stopped(anatomy)
+            }
         };
 
         let majority = self.majority_against_vm(&sighting, &verdicts);
@@ -201,7 +225,7 @@ impl Investigator<'_, '_> {
             }
             _ => with_expectations(program, settings),
         };
-        Ok(Finding {
+        Finding {
             format: 1,
             signature: signature.text(),
             origin: origin.name.clone(),
@@ -233,12 +257,12 @@ impl Investigator<'_, '_> {
             ),
             module: origin.imported.as_ref().map(|original| original.module.clone()),
             signature_parts: signature,
-            is_cut_short: false,
-        })
+            is_cut_short: self.session.clock.is_interrupted() || self.breakdown.is_some(),
+        }
     }
 
     /// Each lane that could compare the unit, and how it failed if it did.
-    fn ask_every_lane(&mut self, sighting: &Sighting) -> Result<Vec<Verdict>> {
+    fn ask_every_lane(&mut self, sighting: &Sighting) -> Vec<Verdict> {
         let mut verdicts = Vec::new();
         for lane in &self.session.lanes {
             if lane.name == sighting.lane {
@@ -247,13 +271,20 @@ impl Investigator<'_, '_> {
             }
             let (programs, settings) = ([&sighting.program], &sighting.failed.settings);
             let report = self.with_grace(|worker| {
-                check(worker, &programs, &lane.name, settings, Patience::Normal, false)
+                let report =
+                    check(worker, &programs, &lane.name, settings, Patience::Normal, false)?;
+                if let Some(failed) = report.failures.first() {
+                    worker.rule_out_breakdown(&lane.name, &failed.failure)?;
+                }
+                Ok(report)
             });
-            if let Some(report) = unless_stopped(report)?.filter(|report| report.tally.units > 0) {
+            if let Some(report) =
+                self.unless_stopped(report).filter(|report| report.tally.units > 0)
+            {
                 verdicts.push((lane.name.clone(), report.failures.into_iter().next()));
             }
         }
-        Ok(verdicts)
+        verdicts
     }
 
     /// What the lanes show, if two that share no code generator agree on it and none sides with the VM.

@@ -265,23 +265,28 @@ impl<'a> Ledger<'a> {
             return Ok(sorted);
         }
         let start = Instant::now();
-        let mut investigator = Investigator { session: self.session, worker };
+        let mut investigator = Investigator::new(self.session, worker);
         let sighting = |(program, origin)| Sighting {
             program,
             lane: lane.to_owned(),
             failed: failed.clone(),
             origin,
         };
-        let investigated = (|| {
-            let confirmed = match investigator.confirm(sighting(program()))? {
-                None => batch()?.map_or(Ok(None), |batch| investigator.confirm(sighting(batch)))?,
-                alone => alone,
-            };
-            if self.stops_at_first && confirmed.is_some() {
-                self.session.clock.expire();
+        let confirmed = investigator.confirm(sighting(program())).and_then(|alone| match alone {
+            None => batch()?.map_or(Ok(None), |batch| investigator.confirm(sighting(batch))),
+            alone => Ok(alone),
+        });
+        let investigated = match confirmed {
+            Ok(Some(confirmed)) => {
+                if self.stops_at_first {
+                    self.session.clock.expire();
+                }
+                self.add(investigator.investigate(&confirmed)).map(Some)
             }
-            confirmed.map(|confirmed| self.add(investigator.investigate(&confirmed)?)).transpose()
-        })();
+            unconfirmed => {
+                unconfirmed.and(self.keep_unconfirmed(&sighting(program()))).map(|()| None)
+            }
+        };
 
         let state = &mut *self.state();
         if key.1 == Clue::None {
@@ -293,7 +298,14 @@ impl<'a> Ledger<'a> {
             lead.findings.retain(|&known| known != index);
             lead.findings.push(index);
         }
-        investigated.map(Sorted::As)
+        let finding = investigated?;
+        investigator.breakdown.map_or(Ok(Sorted::As(finding)), Err)
+    }
+
+    /// It may be a bug that shows only now and then.
+    fn keep_unconfirmed(&self, sighting: &Sighting) -> Result<()> {
+        let (case, _one_at_a_time) = (sighting.case(), self.state());
+        self.store.as_ref().map_or(Ok(()), |store| store.keep_unconfirmed(&case))
     }
 
     /// Sorts a failure that needs no investigation. On `None` the caller is to follow its lead.
@@ -330,7 +342,6 @@ impl<'a> Ledger<'a> {
             return Ok(index);
         }
         finding.entry.known = self.session.setup.config.reason_for(&finding.entry.id);
-        finding.is_cut_short = self.session.clock.is_interrupted();
         finding.found_after = self.seconds();
         if let Some(store) = &self.store {
             let (reduced, lanes) = (store.place(&mut finding), [finding.lane.clone()]);

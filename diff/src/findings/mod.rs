@@ -11,7 +11,7 @@ pub use checkpoint::{Checkpoint, Done, Plan, Shard};
 pub use investigate::{Investigator, Origin, Sighting};
 pub use ledger::{Ledger, Sorted, Work};
 pub use signature::Signature;
-pub use store::{MODULE_FILE, Store, write_atomically};
+pub use store::{MODULE_FILE, Store, UNCONFIRMED, write_atomically};
 
 use crate::outcome::{Failure, Kind};
 use crate::worker::protocol::Anatomy;

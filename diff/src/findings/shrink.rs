@@ -61,7 +61,6 @@ pub struct SameFailure<'a, 'w> {
     pub clock: &'a Clock,
     pub lane: &'a LaneInfo,
     pub failed: &'a Failed,
-
     pub on_improvement: &'a mut dyn FnMut(&Program),
     /// What workers have spent.
     pub cpu_seconds: f64,

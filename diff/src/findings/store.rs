@@ -15,6 +15,13 @@ const REPORTS: [&str; 5] =
 /// In the folder of a finding whose unit was imported.
 pub const MODULE_FILE: &str = "original.wasm";
 
+/// The folder for units whose failure did not repeat.
+pub const UNCONFIRMED: &str = "unconfirmed";
+const MOST_UNCONFIRMED: usize = 100;
+
+/// How the name starts of a file or folder that is still being written.
+const PARTIAL: &str = ".partial";
+
 pub struct Store {
     folder: PathBuf,
     /// Keeps a second campaign out of the folder.
@@ -63,6 +70,12 @@ impl Store {
                 bail!("another campaign is writing there");
             }
             tempfile::tempfile_in(folder)?;
+            // What a campaign was writing when it was killed.
+            for entry in fs::read_dir(folder)?.flatten() {
+                if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+                    fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()))?;
+                }
+            }
             Ok(Store { folder: folder.to_owned(), _lock: lock })
         };
         open().with_context(|| format!("cannot use the output folder {}", folder.display()))
@@ -109,10 +122,18 @@ impl Store {
     }
 
     pub(super) fn write_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
-        let (partial, path) = (self.folder.join(".partial"), self.folder.join(checkpoint::FILE));
+        let (partial, path) = (self.folder.join(PARTIAL), self.folder.join(checkpoint::FILE));
         write_durably(&partial, serde_json::to_string(checkpoint)?)
-            .and_then(|()| fs::rename(partial, &path))
+            .and_then(|()| fs::rename(&partial, &path))
+            .inspect_err(|_| drop(fs::remove_file(&partial)))
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub(super) fn keep_unconfirmed(&self, case: &str) -> Result<()> {
+        let folder = self.folder.join(UNCONFIRMED);
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let mut places = (1..=MOST_UNCONFIRMED).map(|number| folder.join(format!("{number}.esp")));
+        places.find(|path| !path.exists()).map_or(Ok(()), |path| write_atomically(&path, case))
     }
 
     pub fn save(&self, finding: &Finding) -> Result<()> {
@@ -136,7 +157,7 @@ impl Store {
         let save = || -> std::io::Result<()> {
             let permissions = fs::Permissions::from_mode(0o777);
             let partial = tempfile::Builder::new()
-                .prefix(".partial-")
+                .prefix(PARTIAL)
                 .permissions(permissions)
                 .tempdir_in(&self.folder)?;
             files

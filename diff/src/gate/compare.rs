@@ -5,6 +5,7 @@ use super::timing::Sample;
 use super::verdict::{Class, Problem, Row};
 use super::{Gate, Pair};
 use crate::process::{self, Finished};
+use crate::scratch;
 use anyhow::{Context, Result, bail, ensure};
 use esper::ir::Target;
 use std::collections::{BTreeMap, BTreeSet};
@@ -136,8 +137,7 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(gate: &'a Gate<'a>) -> Result<Bench<'a>> {
-        let scratch = tempfile::Builder::new().prefix("esper-diff-").tempdir();
-        Ok(Bench { gate, scratch: scratch.context("cannot make a temporary folder")? })
+        Ok(Bench { gate, scratch: scratch::folder()? })
     }
 
     pub fn folder(&self) -> &Path {
@@ -145,10 +145,7 @@ impl<'a> Bench<'a> {
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
-        let path = self.folder().join(name);
-        let _ = fs::remove_file(&path);
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(path)
+        scratch::write(self.folder().join(name), text.as_bytes())
     }
 
     pub fn run(&self, command: &mut Command) -> Result<Finished> {
@@ -163,10 +160,19 @@ impl<'a> Bench<'a> {
         self.folder().join(["base", "candidate"][side])
     }
 
-    /// Also gives the seconds of CPU and on the clock that it took.
+    /// Also gives the seconds of CPU and on the clock that it took. A call that fails with no
+    /// diagnostic may have been killed from outside, and is made once more.
     pub fn make(&self, side: usize, stage: Stage, inputs: &[&Path]) -> Result<(Output, f64, f64)> {
+        match self.call(side, stage, inputs)? {
+            (Err(refusal), ..) if refusal.codes.is_empty() => self.call(side, stage, inputs),
+            made => Ok(made),
+        }
+    }
+
+    fn call(&self, side: usize, stage: Stage, inputs: &[&Path]) -> Result<(Output, f64, f64)> {
         // Both sides write to the same name, in case that gets into the file.
-        let (mut command, file) = (self.gate.sides[side].command(), self.folder().join("output"));
+        let file = scratch::vacant(self.folder().join("output"));
+        let mut command = self.gate.sides[side].command();
         command.args(stage.arguments()).args(inputs);
         if !stage.is_text() {
             command.args([OsStr::new("-o"), file.as_os_str()]);
@@ -175,18 +181,17 @@ impl<'a> Bench<'a> {
         let finished = self.run(&mut command)?;
         let (cpu, wall) = (finished.cpu_time.as_secs_f64(), start.elapsed().as_secs_f64());
         let take = || {
-            // Some file systems write a file out at once if it replaces another.
-            let _ = fs::remove_file(self.binary(side));
-            fs::rename(&file, self.binary(side)).and_then(|()| fs::read(self.binary(side)))
+            let kept = scratch::vacant(self.binary(side));
+            fs::rename(&file, &kept).and_then(|()| fs::read(kept))
         };
         let output = match finished.code() {
             Some(0) if stage.is_text() => Ok(finished.stdout),
             Some(0) => take().map_err(|_| Refusal::of(&finished)),
-            _ => {
-                let _ = fs::remove_file(&file);
-                Err(Refusal::of(&finished))
-            }
+            _ => Err(Refusal::of(&finished)),
         };
+        if let Err(refusal) = &output {
+            ensure!(!refusal.blames_the_disk(), "the disk is full: {}", refusal.message);
+        }
         Ok((output, cpu, wall))
     }
 

@@ -89,7 +89,7 @@ impl Gate<'_> {
         let row = bench.compare(name, &path, index)?;
         if index >= self.files.len() && self.rules.objects_to(&row) {
             std::fs::create_dir_all(self.out.join("generated"))
-                .and_then(|()| std::fs::copy(&path, self.out.join(&row.name)))
+                .and_then(|()| std::fs::write(self.out.join(&row.name), std::fs::read(&path)?))
                 .with_context(|| format!("cannot write to {}", self.out.display()))?;
         }
         Ok(row)

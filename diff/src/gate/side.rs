@@ -5,6 +5,7 @@ use anyhow::Result;
 use object::{Object, ObjectSymbol, SymbolKind};
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -42,6 +43,12 @@ impl Refusal {
         let stderr = String::from_utf8_lossy(&finished.stderr);
         let code = |line: &str| Some(line.strip_prefix("error[")?.split_once(']')?.0.to_owned());
         Refusal { codes: stderr.lines().filter_map(code).collect(), message: finished.describe() }
+    }
+
+    /// In the words of Rust's library, or of the system.
+    pub fn blames_the_disk(&self) -> bool {
+        let full = ErrorKind::StorageFull.to_string();
+        self.message.contains(&full) || self.message.contains("No space left on device")
     }
 }
 

@@ -139,9 +139,10 @@ fn csmith(rng: &mut fastrand::Rng) -> Result<Vec<u8>> {
     let headers = CSMITH_HEADERS.iter().find(|folder| Path::new(folder).join("csmith.h").exists());
     let headers = headers.context("csmith.h is missing (apt install libcsmith-dev)")?;
     // Csmith leaves a file in the folder that it runs in.
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let folder = crate::scratch::folder()?;
     let run = |command: &mut Command| {
-        let finished = process::run(command.current_dir(&folder), TOOL_TIMEOUT)?;
+        let finished =
+            process::run(command.current_dir(&folder).env("TMPDIR", folder.path()), TOOL_TIMEOUT)?;
         ensure!(finished.code() == Some(0), "{:?}: {}", command.get_program(), finished.describe());
         Ok(())
     };

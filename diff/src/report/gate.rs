@@ -72,7 +72,6 @@ pub fn gate_reports(judgement: &Judgement) -> Result<(String, [(&'static str, St
         ("summary.md", render("gate.md", page.clone())?),
         ("index.html", render("gate.html", page.clone())?),
     ];
-    // Names and output are the programs' own, and must not steer the terminal.
-    let text = render("gate.txt", page)?.replace(|c: char| c.is_control() && c != '\n', " ");
+    let text = super::printable(&render("gate.txt", page)?);
     Ok((text, files))
 }

@@ -11,5 +11,5 @@ pub use annotations::annotations;
 pub use gate::gate_reports;
 pub use junit::junit;
 pub use pages::{bug_report, html, markdown};
-pub use summary::{FileResult, Summary};
-pub use terminal::{announcement, closing_table, conclusion, table, totals};
+pub use summary::{FileResult, Summary, Triaged};
+pub use terminal::{announcement, closing_table, conclusion, counted, printable, table, totals};

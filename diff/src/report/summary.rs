@@ -44,6 +44,9 @@ pub struct Summary {
     /// Of `run` only: what became of the assertions of each `.wast` file.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub assertions: BTreeMap<String, Assertions>,
+    /// Of `triage` only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Triaged>,
     /// Of `merge` only: why the shards are not one whole campaign.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
@@ -61,6 +64,14 @@ pub struct FileResult {
     pub path: String,
     /// Empty if it passed.
     pub failures: Vec<String>,
+}
+
+/// What an input is. One that shows several bugs has one of these for each.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Triaged {
+    pub path: String,
+    pub status: String,
+    pub note: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -1,11 +1,22 @@
 //! What the terminal shows.
 
 use super::Summary;
-use crate::findings::{Finding, FindingEntry};
+use crate::findings::{Finding, FindingEntry, UNCONFIRMED};
 use crate::lanes::table::REFERENCE;
 use crate::session::Session;
 use indicatif::HumanCount;
 use std::path::{Path, PathBuf};
+
+/// Names and output are the user's and the programs' own, and must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}")
+}
+
+/// "1 unit", "2,000 units".
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
 
 /// Aligns `rows`. The columns in `numeric` are set to the right.
 pub fn table(rows: &[Vec<String>], numeric: std::ops::Range<usize>) -> String {
@@ -55,14 +66,18 @@ pub fn announcement(finding: &Finding, out: &Path) -> String {
 pub fn conclusion(summary: &Summary, out: Option<&PathBuf>) -> String {
     let mut lines = Vec::new();
     if summary.unconfirmed_failures > 0 {
-        lines.push(format!("{} failures were not confirmed", summary.unconfirmed_failures));
+        let failures = counted(summary.unconfirmed_failures, "failure");
+        lines.push(format!("{failures} could not be confirmed; see {UNCONFIRMED}/"));
     }
     for FindingEntry { id, blame, rule, count, known, .. } in &summary.findings {
         let known = if known.is_some() { "known " } else { "" };
-        lines.push(format!("{known}finding {id}: {blame} ({rule}), seen {count} times"));
+        lines.push(format!(
+            "{known}finding {id}: {blame} ({rule}), seen {}",
+            counted(*count, "time")
+        ));
     }
     let report = out.map(|out| format!("; the report is {}", out.join("index.html").display()));
-    lines.push(format!("{} new findings{}", summary.new_findings(), report.unwrap_or_default()));
+    lines.push(counted(summary.new_findings(), "new finding") + &report.unwrap_or_default());
     lines.join("\n")
 }
 
@@ -95,9 +110,9 @@ pub fn totals<'a>(summary: &Summary, lanes: impl Iterator<Item = &'a str>) -> St
     let reference = &summary.lanes[REFERENCE];
     let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole.max(1) as f64;
     format!(
-        "{}\n{} units in {:.1} s ({:.1} CPU s); {:.1}% of their instructions executed; {:.2}% of runs discarded",
+        "{}\n{} in {:.1} s ({:.1} CPU s); {:.1}% of their instructions executed; {:.2}% of runs discarded",
         table(&rows, 1..6),
-        HumanCount(summary.units),
+        counted(summary.units, "unit"),
         summary.seconds,
         summary.cpu_seconds,
         percent(reference.executed_instructions, summary.instructions),

@@ -77,7 +77,7 @@ pub(crate) fn validate(candidate: Candidate, options: &Options) -> Result<Report
             bail!("{} is planted in {}, which is not the pass to validate", fault.name, other.name);
         }
     }
-    session.say(format!("seed {seed}, {} lanes, {} jobs", session.lanes.len() + 1, session.jobs));
+    session.introduce(&format!("seed {seed}"));
     let time = options.time.or(options.units.is_none().then_some(DEFAULT_TIME));
     time.inspect(|&time| session.clock.limit(time));
     let units = options.units.unwrap_or(u64::MAX);

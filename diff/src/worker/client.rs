@@ -6,10 +6,12 @@ use super::protocol::{
     add_counts,
 };
 use crate::clock::Clock;
-use crate::outcome::Failure;
+use crate::lanes::table::REFERENCE;
+use crate::outcome::{Failure, Kind};
 use crate::settings::Settings;
 use crate::validate::messages::{Answer, Question};
 use anyhow::{Result, anyhow, bail};
+use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use std::time::Duration;
 
@@ -72,6 +74,7 @@ impl<'a> Worker<'a> {
             match serde_json::from_str(&line)? {
                 Message::Trying(trying) => settings = trying,
                 Message::Doing(doing) => activity = doing,
+                Message::WaitingFor(group) => host.program = group.and_then(Pid::from_raw),
                 Message::Broken(message) => bail!(message),
                 Message::Done(answer) => {
                     host.has_batch |= matches!(request, Request::Load(_));
@@ -82,8 +85,12 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// For requests that run no compiler, so that death is no finding.
+    /// For requests that run no compiler, so that death is no finding. A worker may have been killed
+    /// from outside, so a second one is tried.
     fn expect<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        if let Ok(answer) = self.request(request)? {
+            return Ok(answer);
+        }
         self.request(request)?
             .map_err(|death| anyhow!("a worker died: {}", death.failure.details("")))
     }
@@ -101,6 +108,17 @@ impl<'a> Worker<'a> {
             Err(error) if !error.is::<Stopped>() => Ok(Some(format!("{error:#}"))),
             answer => answer,
         }
+    }
+
+    /// A full disk or a broken tool fails on any unit, and is an error, not a finding.
+    pub fn rule_out_breakdown(&mut self, lane: &str, failure: &Failure) -> Result<()> {
+        if lane != REFERENCE
+            && failure.kind != Kind::Mismatch
+            && let Some(why) = self.self_test(lane)?
+        {
+            bail!("lane {lane} has stopped working: {why}");
+        }
+        Ok(())
     }
 
     /// Makes `batch` the one that later requests are about, and runs it in the VM.

@@ -3,8 +3,9 @@
 use super::protocol::Setup;
 use super::{server, watch};
 use crate::outcome::{Failure, Kind};
-use crate::process;
+use crate::{process, scratch};
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -21,16 +22,21 @@ pub struct Host {
     line: BufReader<UnixStream>,
     scratch: TempDir,
     pub has_batch: bool,
+    /// The process group that the worker last said it was waiting for.
+    pub program: Option<Pid>,
 }
 
 impl Host {
     pub fn start(setup: &Setup) -> Result<Host> {
-        let scratch = tempfile::Builder::new()
-            .prefix("esper-diff-")
-            .tempdir()
-            .context("cannot make a temporary folder")?;
+        let scratch = scratch::folder()?;
         let (ours, theirs) = UnixStream::pair()?;
-        let mut host = Host { child: None, line: BufReader::new(ours), scratch, has_batch: false };
+        let mut host = Host {
+            child: None,
+            line: BufReader::new(ours),
+            scratch,
+            has_batch: false,
+            program: None,
+        };
         if setup.is_in_process() {
             server::spawn_thread(setup.clone(), theirs, host.scratch.path().to_owned())?;
         } else {
@@ -59,6 +65,9 @@ impl Host {
     }
 
     pub fn cause_of_death(&mut self) -> Result<Failure> {
+        if let Some(orphan) = self.program.take() {
+            let _ = kill_process_group(orphan, Signal::KILL);
+        }
         let status = self.child.as_mut().map(Child::wait).transpose()?;
         let Some(status) = status.filter(|status| status.code() != Some(watch::HUNG)) else {
             return Ok(Failure::of_compiler(Kind::Hang, "the compiler does not finish"));

@@ -1,52 +1,48 @@
-//! Lanes without a worker, for a caller that watches the compiler itself, as a fuzzing engine does.
+//! A worker on the caller's own thread, for a caller that watches the compiler itself, as a fuzzing
+//! engine does.
 
-use super::protocol::{Patience, Report};
-use super::trial::{Loaded, Runner, Trial};
+use super::protocol::{Choice, Order, Patience, Setup};
+use super::server::Server;
 use super::watch;
 use crate::case::Case;
 use crate::config::Config;
-use crate::faults::Planted;
-use crate::lanes::{Lane, table};
-use anyhow::{Context, Result, anyhow, bail};
+use crate::lanes::table::REFERENCE;
+use anyhow::{Result, bail};
+use std::cell::RefCell;
 use tempfile::TempDir;
 
-/// The compiler runs in the calling process; compiled code still runs in its own.
+/// Compiled code still runs in a process of its own.
 pub struct InProcess {
-    lanes: Vec<Lane>,
-    planted: Planted,
+    server: RefCell<Server>,
+    names: Vec<String>,
     scratch: TempDir,
 }
 
 impl InProcess {
     /// Those of the named lanes that can run here. `plant` is as for `--plant`.
     pub fn new(names: &[&str], plant: &[String]) -> Result<InProcess> {
-        let config = Config::default();
-        let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
-        let mut lanes = table::lanes(&config, Some(&names))?;
-        lanes.retain(|lane| lane.engine.is_ok());
-        let planted =
-            Planted::new(plant, &table::backends(&config)).map_err(|error| anyhow!(error))?;
-        Ok(InProcess { lanes, planted, scratch: tempfile::tempdir()? })
+        let names = names.iter().map(|&name| name.to_owned()).collect();
+        let server = Server::new(Setup::new(Config::default(), names, plant, None)?)?;
+        let usable = server.lanes.iter().filter(|lane| lane.engine.is_ok());
+        let names = usable.map(|lane| lane.name.clone()).collect();
+        Ok(InProcess { server: server.into(), names, scratch: tempfile::tempdir()? })
     }
 
-    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.lanes.iter().map(|lane| lane.name.as_str())
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     /// Compares `case` with the VM in one lane, under its first settings. The error says how it fails.
-    pub fn check(&self, case: Case, name: &str) -> Result<()> {
-        let lane = self.lanes.iter().find(|lane| lane.name == name).context("no such lane")?;
+    pub fn check(&self, case: Case, lane: &str) -> Result<()> {
         watch::set_scratch(self.scratch.path());
-        let settings = case.settings.first().cloned().unwrap_or_default();
-        let (case, mut report) = (Loaded::new(case, None), Report::default());
-        case.report_reference(0, &mut report);
-        if let Some(failed) = report.failures.first() {
-            bail!("the VM rejects a run\n{}", failed.failure.details(table::REFERENCE));
+        let choice = Choice::Exactly(case.settings.first().cloned().unwrap_or_default());
+        let mut server = self.server.borrow_mut();
+        if let Some(failed) = server.hold(case).failures.first() {
+            bail!("the VM rejects a run\n{}", failed.failure.details(REFERENCE));
         }
-        let runner =
-            Runner { lane, planted: &self.planted, patience: Patience::Long, is_thorough: false };
-        match runner.run(&[Trial { member: 0, case: &case, settings }], &mut report)?.first() {
-            Some((_, failure)) => bail!("{} in {name}\n{}", failure.kind, failure.details(name)),
+        let order = Order { lane: lane.into(), choice, patience: Patience::Long, explain: false };
+        match server.run(&order, None)?.failures.pop().map(|failed| failed.failure) {
+            Some(failure) => bail!("{} in {lane}\n{}", failure.kind, failure.details(lane)),
             None => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use crate::case::Case;
 use crate::config::Config;
 use crate::faults::Planted;
 use crate::imported::{Generator, Original};
-use crate::lanes::Listing;
+use crate::lanes::{Listing, table};
 use crate::outcome::Failure;
 use crate::settings::Settings;
 use crate::validate::{candidate::Candidate, messages::Question, specimen::Specimen};
@@ -25,6 +25,17 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// `plant` is as for `--plant`.
+    pub fn new(
+        config: Config,
+        lanes: Vec<String>,
+        plant: &[String],
+        candidate: Option<Candidate>,
+    ) -> Result<Setup> {
+        let planted = Planted::new(plant, &table::backends(&config)).map_err(anyhow::Error::msg)?;
+        Ok(Setup { config, lanes, planted, candidate })
+    }
+
     /// Whether the harness is a library in someone else's program, whose workers are threads.
     pub fn is_in_process(&self) -> bool {
         matches!(self.candidate, Some(Candidate::Own(_)))
@@ -167,6 +178,8 @@ pub enum Message<T> {
     /// What a worker that runs a single case is about to do, in case it dies of it.
     Trying(Settings),
     Doing(String),
+    /// The process group of a slow outside program, for the harness to end if the worker is killed.
+    WaitingFor(Option<i32>),
     Done(T),
     /// The machine is at fault.
     Broken(String),

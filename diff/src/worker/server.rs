@@ -59,9 +59,7 @@ pub fn spawn_thread(setup: Setup, line: UnixStream, scratch: PathBuf) -> Result<
 }
 
 fn answer(setup: Setup, lines: impl Iterator<Item = String>) -> Result<()> {
-    let (lanes, judge) = (table::lanes(&setup.config, Some(&setup.lanes))?, Judge::new(&setup));
-    let (batch, cases) = (Batch::Written(Vec::new()), Vec::new());
-    let mut server = Server { setup, lanes, judge, batch, cases };
+    let mut server = Server::new(setup)?;
     for line in lines {
         match serde_json::from_str(&line)? {
             Request::SelfTest(lane) => reply(server.self_test(&lane)),
@@ -101,15 +99,36 @@ pub fn drawn_settings(lane: &Lane, unit: &Unit, seed: u64, index: u64) -> Settin
     lane.draw(unit, &mut fastrand::Rng::with_seed(own), era)
 }
 
-struct Server {
+/// What a worker does, wherever it runs.
+pub(super) struct Server {
     setup: Setup,
-    lanes: Vec<Lane>,
+    pub lanes: Vec<Lane>,
     judge: Option<Judge>,
-    batch: Batch,
+    /// Where the cases came from, unless they were handed over as they are.
+    batch: Option<Batch>,
     cases: Vec<Loaded>,
 }
 
 impl Server {
+    pub fn new(setup: Setup) -> Result<Server> {
+        let (lanes, judge) = (table::lanes(&setup.config, Some(&setup.lanes))?, Judge::new(&setup));
+        Ok(Server { setup, lanes, judge, batch: None, cases: Vec::new() })
+    }
+
+    /// Loads one case that is in memory already.
+    pub fn hold(&mut self, case: Case) -> Report {
+        (self.batch, self.cases) = (None, vec![Loaded::new(case, None)]);
+        self.reference()
+    }
+
+    fn reference(&self) -> Report {
+        let mut report = Report::default();
+        for (member, case) in self.cases.iter().enumerate() {
+            case.report_reference(member, &mut report);
+        }
+        report
+    }
+
     fn judge(&mut self) -> &mut Judge {
         self.judge.as_mut().expect("only a validation asks for it")
     }
@@ -119,7 +138,7 @@ impl Server {
         if let Err(missing) = &lane.engine {
             return Err(anyhow!("{} is gone", missing.what));
         }
-        let is_thorough = matches!(self.batch, Batch::Written(_));
+        let is_thorough = matches!(self.batch, Some(Batch::Written(_)));
         Ok(Runner { lane, planted: &self.setup.planted, patience, is_thorough })
     }
 
@@ -145,12 +164,9 @@ impl Server {
                 }
             }
         }
-        self.batch = batch;
+        self.batch = Some(batch);
 
-        let mut report = Report::default();
-        for (member, case) in self.cases.iter().enumerate() {
-            case.report_reference(member, &mut report);
-        }
+        let mut report = self.reference();
         for ((name, ty), count) in operations {
             report
                 .operations
@@ -159,7 +175,7 @@ impl Server {
         Ok(report)
     }
 
-    fn run(&self, order: &Order, only: Option<usize>) -> Result<Report> {
+    pub fn run(&self, order: &Order, only: Option<usize>) -> Result<Report> {
         let runner = self.runner(&order.lane, order.patience)?;
         let members = self
             .cases
@@ -193,7 +209,7 @@ impl Server {
         let case = &self.cases[member].case;
         match (choice, &self.batch) {
             (Choice::Exactly(settings), _) => vec![settings.clone()],
-            (Choice::Usual, Batch::Generated(series, indices)) => {
+            (Choice::Usual, Some(Batch::Generated(series, indices))) => {
                 let index = indices.start + member as u64;
                 vec![drawn_settings(lane, &case.program.unit, series.seed, index)]
             }

@@ -84,7 +84,7 @@ impl Runner<'_> {
 
     pub fn steps(&self, settings: &Settings) -> Vec<Step> {
         if self.lane.is_optimised() {
-            pipeline::steps(settings.passes.as_deref(), self.planted)
+            pipeline::steps(settings.pipeline(), self.planted)
         } else {
             Vec::new()
         }

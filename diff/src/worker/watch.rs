@@ -88,9 +88,9 @@ pub fn set_scratch(folder: &Path) {
     SCRATCH.set(Some(folder.to_owned()));
 }
 
-/// A folder for the temporary files of the lanes that this thread runs.
+/// The folder for this thread's temporary files: outside a worker, the system's.
 pub fn scratch() -> PathBuf {
-    SCRATCH.with_borrow(Clone::clone).expect("whoever runs lanes sets it first")
+    SCRATCH.with_borrow(Clone::clone).unwrap_or_else(std::env::temp_dir)
 }
 
 /// Some hundred times what compiling that many instructions takes.

@@ -107,12 +107,3 @@ fn without_outside_tools_the_built_in_lanes_still_run() {
     bare("fuzz --units 8 --lanes c").expect_status(2).says("cannot run c");
     bare("lanes").expect_status(0).says("apt install clang-22");
 }
-
-#[test]
-fn a_misspelt_name_gets_the_nearest_one() {
-    let folder = Folder::new();
-    folder.run("fuzz --lanes x64-otp", 2).says("did you mean 'x64-opt'");
-    folder
-        .write("esper-diff.toml", "\u{feff}[lanes.mine]\r\nemit = \"c\"\r\ncomand = [\"cc\"]\r\n");
-    folder.run("lanes", 2).says("did you mean 'command'");
-}

@@ -94,13 +94,20 @@ fn triage_says_what_each_input_is() {
     folder.write("inputs/d.esp", "; lane: gone\nfunc $main() {\nret\n}");
     folder.write("inputs/e.esp", "not a unit");
     folder.write("inputs/raw", [0u8; 3]);
-    (folder.run("triage inputs --lanes x64 --plant narrow-shift", 1))
+    folder.write("inputs/notes.txt", "from last night");
+    std::os::unix::fs::symlink("nowhere", folder.path("inputs/link.esp")).unwrap();
+    (folder.run("triage inputs --lanes x64 --plant narrow-shift --out out", 1))
+        .says("cannot be checked: inputs/notes.txt: it is neither")
+        .says("cannot be checked: inputs/link.esp")
         .says("new: inputs/a.esp")
         .says("duplicate: inputs/b.esp")
         .says("fixed: inputs/c.esp")
         .says("cannot be checked: inputs/d.esp: it needs the lane gone")
         .says("cannot be checked: inputs/e.esp")
-        .says(": inputs/raw");
+        .says(": inputs/raw")
+        .says("2 inputs: ");
+    assert_eq!(folder.json("out/summary.json")["inputs"].as_array().unwrap().len(), 8);
+    assert!(folder.read("out/index.html").contains("<summary>4 cannot be checked"));
 
     folder.script(
         "cc.sh",

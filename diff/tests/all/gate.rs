@@ -1,22 +1,7 @@
 //! `esper-diff gate`, on scripts that change what the real `esper` does for some programs.
 
-use crate::{Folder, Ran, SMALL, corpus, finish, has};
-use std::path::{Path, PathBuf};
+use crate::{ESPER, Folder, Ran, SMALL, corpus, finish, has};
 use std::process::Command;
-use std::sync::LazyLock;
-
-/// Cargo gives a test only its own package's programs.
-static ESPER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let esper = Path::new(env!("CARGO_BIN_EXE_esper-diff")).with_file_name("esper");
-    if !esper.exists() {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args(["build", "-p", "esper-be"])
-            .args((!cfg!(debug_assertions)).then_some("--release"));
-        assert!(cargo.status().unwrap().success());
-    }
-    esper
-});
 
 const PRINTS: &str = "func extern $esp_print_i64(i64)\nfunc $main() -> i32 {\n%a = ldi i64 41\n\
     %b = ldi i64 1\n%n = add i64 %a, %b\ncall $esp_print_i64, %n\n%r = ldi i32 0\nret %r\n}\n";
@@ -220,4 +205,16 @@ fn two_revisions_are_built_and_compared() {
     .expect_status(0)
     .says("1  identical");
     shell("\"$0\" absent").expect_status(2).says("there is no revision 'absent'");
+}
+
+#[test]
+fn a_killed_call_is_made_again_and_a_full_disk_is_no_verdict() {
+    let folder = sides("", "*--emit=c*) mkdir once 2>/dev/null && kill -KILL $$;;");
+    folder.write("prints.esp", PRINTS);
+    gate(&folder, "prints.esp", 0).says("1  identical");
+
+    let full = "*--emit=exe*) exec \"$0\" opt prints.esp -o /dev/full;;";
+    let folder = sides(full, full);
+    folder.write("prints.esp", PRINTS);
+    gate(&folder, "prints.esp", 2).says("the disk is full");
 }

@@ -6,6 +6,8 @@ mod files;
 mod findings;
 mod gate;
 mod interruption;
+mod mishaps;
+mod ordinary;
 mod outside;
 mod reports;
 mod shards;
@@ -19,8 +21,23 @@ mod workflows;
 use esper_testing::{has, repository};
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// Cargo gives a test only its own package's programs.
+static ESPER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let esper = Path::new(env!("CARGO_BIN_EXE_esper-diff")).with_file_name("esper");
+    if !esper.exists() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo
+            .args(["build", "-p", "esper-be"])
+            .args((!cfg!(debug_assertions)).then_some("--release"));
+        assert!(cargo.status().unwrap().success());
+    }
+    esper
+});
 
 /// A folder to work in, with a space and an accent in its path.
 struct Folder(tempfile::TempDir);
@@ -54,6 +71,11 @@ impl Folder {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    fn list(&self, name: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.path(name)).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
     fn json(&self, name: &str) -> Value {
         serde_json::from_str(&self.read(name)).unwrap()
     }
@@ -62,6 +84,40 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_esper-diff"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
         command
+    }
+
+    /// A command whose temporary files [`Folder::expect_no_trace`] can see.
+    fn watched(&self, arguments: &str) -> Command {
+        std::fs::create_dir_all(self.path("tmp")).unwrap();
+        let mut command = self.command(arguments);
+        command.env("TMPDIR", self.path("tmp"));
+        command
+    }
+
+    #[track_caller]
+    fn expect_no_trace(&self) {
+        // Every process that a command starts works in its folder.
+        let here = self.path("").canonicalize().unwrap();
+        let has_processes = || {
+            let mut processes = std::fs::read_dir("/proc").unwrap().flatten();
+            processes
+                .any(|process| process.path().join("cwd").read_link().is_ok_and(|cwd| cwd == here))
+        };
+        // A killed process takes a moment to go.
+        let is_gone = (0..600).any(|_| {
+            std::thread::sleep(Duration::from_millis(50));
+            !has_processes()
+        });
+        assert!(is_gone, "a process is left");
+        assert_eq!(self.list("tmp"), [""; 0], "a temporary file is left");
+    }
+
+    /// Runs a line of `sh` with both programs on the `PATH`.
+    fn shell(&self, line: &str) -> Ran {
+        let (programs, path) = (ESPER.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut shell = Command::new("sh");
+        shell.args(["-c", line]).env("PATH", format!("{programs}:{path}"));
+        finish(shell.current_dir(self.path("")))
     }
 
     /// Runs `esper-diff`, and checks its exit status.

@@ -90,7 +90,7 @@ fn a_finding_whose_reduction_was_interrupted_is_reduced_on_resuming() {
     folder.run("fuzz --from in --lanes mine --jobs 1 --out out", 1).says("fuzz --resume out");
     let finding = || folder.details(&folder.json("out/summary.json")["findings"][0]);
     let first = finding();
-    folder.run("fuzz --resume out", 1).says("1 new findings");
+    folder.run("fuzz --resume out", 1).says("1 new finding;");
     let second = finding();
     assert_eq!((&second["folder"], &second["count"]), (&first["folder"], &Value::from(1)));
     assert!(second["reduced_instructions"].as_u64() < first["reduced_instructions"].as_u64());

@@ -15,6 +15,7 @@ use anyhow::Result;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub struct Jobs<'a> {
@@ -25,6 +26,8 @@ pub struct Jobs<'a> {
     /// By earlier runs of this campaign.
     done: Done,
     next_batch: AtomicU64,
+    /// The first error of a lane. It ends the campaign once the failures so far are sorted.
+    breakdown: OnceLock<anyhow::Error>,
 }
 
 /// A batch that has run, and the failures that are still to be sorted.
@@ -42,11 +45,21 @@ impl<'a> Jobs<'a> {
         schedule: Schedule,
         done: Done,
     ) -> Jobs<'a> {
-        Jobs { session, ledger, units, schedule, next_batch: AtomicU64::new(done.below), done }
+        let (next_batch, breakdown) = (AtomicU64::new(done.below), OnceLock::new());
+        Jobs { session, ledger, units, schedule, done, next_batch, breakdown }
     }
 
-    pub fn run(&self) -> Result<()> {
-        self.session.in_parallel(|worker| self.work(worker))
+    pub fn run(self) -> Result<()> {
+        let ran = self.session.in_parallel(|worker| self.work(worker));
+        self.breakdown.into_inner().map_or(ran, Err)
+    }
+
+    fn break_down(&self, lane: &str, error: anyhow::Error) {
+        if !error.is::<Stopped>() {
+            let _ =
+                self.breakdown.set(error.context(format!("the campaign cannot go on in {lane}")));
+            self.session.clock.interrupt();
+        }
     }
 
     fn take(&self) -> Result<Option<(u64, Range<u64>)>> {
@@ -92,11 +105,8 @@ impl<'a> Jobs<'a> {
                 patience: Patience::Normal,
                 explain: !self.ledger.stops_at_first,
             };
-            let report = match worker.run(&order) {
-                Err(error) if error.is::<Stopped>() => break,
-                report => report
-                    .map_err(|error| error.context(format!("lane {} cannot go on", lane.name)))?,
-            };
+            let ran = worker.run(&order).map_err(|error| self.break_down(&lane.name, error));
+            let Ok(report) = ran else { break };
             let is_enough = self.ledger.stops_at_first && !report.failures.is_empty();
             work.reports.push((&lane.name, report));
             if is_enough {
@@ -135,8 +145,10 @@ impl<'a> Jobs<'a> {
                         break;
                     }
                 }
-                Err(error) if error.is::<Stopped>() => open.work.failures.push(None),
-                Err(error) => return Err(error),
+                Err(error) => {
+                    self.break_down(lane, error);
+                    open.work.failures.push(None);
+                }
             }
         }
         if !open.failures.is_empty() {

@@ -9,6 +9,7 @@ pub use options::parse_time;
 pub use schedule::Schedule;
 
 use super::Verdict;
+use super::compare::compare;
 use super::files::{self, CaseFile};
 use crate::findings::{Checkpoint, Ledger, Store};
 use crate::report::{Summary, closing_table, conclusion};
@@ -88,8 +89,7 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
         }
     };
     (ledger.stops_at_first, ledger.cpu_limit) = (options.first, options.cpu_time);
-    let (lanes, jobs) = (session.lanes.len() + 1, session.jobs);
-    session.say(format!("seed {seed}{shard}, {lanes} lanes, {jobs} jobs"));
+    session.introduce(&format!("seed {seed}{shard}"));
     if !skipped.is_empty() {
         session.say(format!("{} inputs cannot be run; summary.json lists them", skipped.len()));
     }
@@ -116,11 +116,13 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
     let (summary, written) = ledger.close();
     session.say(closing_table(&summary, &session));
     session.say(conclusion(&summary, written.is_ok().then_some(&out)));
-    ran.and(written)?;
     if summary.interrupted {
         let folder = out.to_string_lossy();
         session.say(format!("to go on: esper-diff fuzz --resume {}", shlex::try_quote(&folder)?));
-    } else if summary.new_findings() == 0 && options.shard.is_none_or(|shard| shard.count == 1) {
+    }
+    ran.and(written)?;
+    let is_whole = !summary.interrupted && options.shard.is_none_or(|shard| shard.count == 1);
+    if is_whole && summary.new_findings() == 0 {
         // A shard of a short campaign may get no unit for a slow lane. `merge` checks the whole.
         session.expect_work(&summary)?;
     }
@@ -138,7 +140,8 @@ fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
             cases.push(file);
         }
     }
-    for (id, compared) in ids.into_iter().zip(files::compare(session, &cases, None)?) {
+    let (comparisons, ran) = compare(session, &cases, None);
+    for (id, compared) in ids.into_iter().zip(comparisons) {
         if compared.failures.is_empty()
             && compared.uncompared.is_none()
             && !session.clock.is_interrupted()
@@ -147,5 +150,5 @@ fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
             ledger.edit_summary(|summary| summary.fixed.push(id));
         }
     }
-    Ok(())
+    ran
 }

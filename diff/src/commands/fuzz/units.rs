@@ -2,7 +2,7 @@
 
 use super::options::Options;
 use crate::case::{Case, case_text, directive};
-use crate::commands::{files, triage};
+use crate::commands::files;
 use crate::findings::Origin;
 use crate::hash;
 use crate::imported::{Generator, Original};
@@ -12,9 +12,6 @@ use esper_gen::Program;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-
-/// The folders in which an AFL++ instance keeps inputs. All else there is its own state.
-const AFL_INPUTS: [&str; 3] = ["queue", "crashes", "hangs"];
 
 pub enum Units {
     Generated(Series),
@@ -30,16 +27,6 @@ pub struct Input {
     text: String,
     /// What it was imported from.
     module: Option<Vec<u8>>,
-}
-
-fn is_input(path: &Path) -> bool {
-    let folder = path.parent().unwrap_or(path);
-    let is_instance = |folder: &Path| folder.join("fuzzer_setup").exists();
-    if folder.parent().is_some_and(is_instance) {
-        return AFL_INPUTS.iter().any(|name| folder.ends_with(name))
-            && !path.ends_with("README.txt");
-    }
-    !is_instance(folder) && triage::is_input(path)
 }
 
 /// A `.esp` or WebAssembly file is itself, unless it is meant to be rejected. Any other is bytes for the generator,
@@ -69,7 +56,7 @@ impl Units {
         if options.from.is_empty() {
             return Ok((Units::Generated(options.shape.series(seed)), skipped));
         }
-        for path in files::walk(&options.from, is_input)? {
+        for path in files::walk(&options.from, files::is_input)? {
             match read(&path, seed) {
                 Ok(read) => inputs.extend(read),
                 Err(error) => {

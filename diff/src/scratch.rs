@@ -1,0 +1,31 @@
+//! Temporary folders, and the files in them that are replaced again and again.
+
+use crate::worker::watch;
+use anyhow::{Context, Result};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use tempfile::TempDir;
+
+/// In a worker it is inside the worker's own folder, which goes however the worker ends.
+pub fn folder() -> Result<TempDir> {
+    let folder = tempfile::Builder::new().prefix("esper-diff-").tempdir_in(watch::scratch());
+    folder.context("cannot make a temporary folder")
+}
+
+/// Removes the file at `path`, if there is one. Some file systems write a file out at once if it
+/// replaces another, or is truncated and filled again.
+pub fn vacant(path: PathBuf) -> PathBuf {
+    let _ = fs::remove_file(&path);
+    path
+}
+
+/// A new file, which may be run.
+pub fn write(path: PathBuf, bytes: &[u8]) -> Result<PathBuf> {
+    let path = vacant(path);
+    let file = File::options().write(true).create_new(true).mode(0o700).open(&path);
+    file.and_then(|mut file| file.write_all(bytes))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}
