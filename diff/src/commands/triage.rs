@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use esper::ir::Unit;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,6 +77,25 @@ fn read_input(path: &Path, support: &[Unit]) -> Result<Vec<CaseFile>> {
         bytes = with_expectations(&case.program, &case.settings[0]).into_bytes();
     }
     Contents::read(path, &bytes, support)?.runnable()
+}
+
+/// A case, and how it fared.
+struct Input {
+    file: CaseFile,
+    of_vm: Vec<LaneFailure>,
+    in_lanes: Vec<LaneFailure>,
+    uncompared: Option<String>,
+    /// The findings behind its failures, once they have been followed.
+    shown: OnceLock<Vec<usize>>,
+}
+
+impl Input {
+    fn new((file, Comparison { failures, uncompared }): (CaseFile, Comparison)) -> Input {
+        // For a module, a VM that differs from wasmtime is a finding like any lane's.
+        let is_of_vm = |failure: &LaneFailure| failure.lane == REFERENCE && file.module.is_none();
+        let (of_vm, in_lanes) = failures.into_iter().partition(is_of_vm);
+        Input { file, of_vm, in_lanes, uncompared, shown: OnceLock::new() }
+    }
 }
 
 struct Triage<'a> {
@@ -161,45 +181,37 @@ impl Triage<'_> {
         }
         let (comparisons, ran) = compare(self.session, &cases, Some(self.ledger));
         ran?;
-        let mut worker = self.session.worker();
-        for (file, compared) in cases.iter().zip(comparisons) {
-            match self.sort(&mut worker, file, compared) {
-                Err(error) if error.is::<Stopped>() => break,
-                sorted => sorted?
-                    .into_iter()
-                    .for_each(|(status, note)| self.say(status, &file.path, note)),
+        let inputs: Vec<_> = cases.into_iter().zip(comparisons).map(Input::new).collect();
+        let ran = self.session.for_each(&inputs, |worker, input| {
+            ensure!(!self.session.clock.is_interrupted(), Stopped);
+            let mut shown = Vec::new();
+            for failure in input.in_lanes.iter().filter(|failure| failure.is_confirmed) {
+                self.follow(worker, &input.file, failure, &mut shown)?;
+            }
+            input.shown.get_or_init(|| shown);
+            Ok(())
+        });
+        for input in &inputs {
+            let Some(shown) = input.shown.get() else { continue };
+            let statuses = shown.iter().map(|&index| self.status(index));
+            let mut statuses = statuses.collect::<Result<Vec<_>>>()?;
+            statuses.extend(shown.is_empty().then(|| self.status_without_bug(input)));
+            for (status, note) in statuses {
+                self.say(status, &input.file.path, note);
             }
         }
-        Ok(())
+        ran
     }
 
-    /// A status for each bug that the file shows, or else one that says why it shows none.
-    fn sort(
-        &mut self,
-        worker: &mut Worker,
-        file: &CaseFile,
-        compared: Comparison,
-    ) -> Result<Vec<(Status, String)>> {
-        ensure!(!self.session.clock.is_interrupted(), Stopped);
-        // For a module, a VM that differs from wasmtime is a finding like any lane's.
-        let (of_vm, in_lanes): (Vec<_>, Vec<_>) = compared
-            .failures
-            .into_iter()
-            .partition(|failure| failure.lane == REFERENCE && file.module.is_none());
-        let mut shown = Vec::new();
-        for failure in in_lanes.iter().filter(|failure| failure.is_confirmed) {
-            self.follow(worker, file, failure, &mut shown)?;
-        }
-        if !shown.is_empty() {
-            return shown.into_iter().map(|index| self.status(index)).collect();
-        }
-        let status = if let Some(failure) = in_lanes.first() {
+    fn status_without_bug(&self, input: &Input) -> (Status, String) {
+        let Input { file, of_vm, in_lanes, uncompared, .. } = input;
+        if let Some(failure) = in_lanes.first() {
             (Status::Flaky, format!("it fails in {} only some of the time", failure.lane))
         } else if let Some(failure) = of_vm.first() {
             let details = failure.failed.failure.details(REFERENCE);
             let problem = "the lanes agree, but it is undefined or its expectations are wrong";
             (Status::Unchecked, format!("{problem}\n{}", details.trim_end()))
-        } else if let Some(why) = compared.uncompared {
+        } else if let Some(why) = uncompared {
             (Status::Unchecked, format!("no run is comparable: one {why}"))
         } else if let Some(lane) = file.missing_lane(self.session) {
             (Status::Unchecked, format!("it needs the lane {lane}"))
@@ -209,8 +221,7 @@ impl Triage<'_> {
                 .find(|&id| known.iter().any(|known| known.id == id));
             self.ledger.edit_summary(|summary| summary.fixed.extend(id.map(str::to_owned)));
             (Status::Fixed, "it fails in no lane".into())
-        };
-        Ok(vec![status])
+        }
     }
 
     /// Adds the finding behind `failure` to `shown`, then those that only later runs show.
@@ -228,14 +239,16 @@ impl Triage<'_> {
                 self.ledger.sort(worker, &failure.lane, failed.clone(), origin, || Ok(None))?;
             let fresh = index.filter(|index| !shown.contains(index));
             shown.extend(fresh);
+            let Some(run) = failed.failure.run() else { break };
+            let entry = program.runs.drain(..=run).next_back().map(|run| run.entry);
+            if fresh.is_none() {
+                // The same bug twice: further runs of this function would most likely repeat it.
+                program.runs.retain(|run| Some(run.entry) != entry);
+            }
             // Without a clue, every further run would cost a reduction.
-            let is_worth_it = fresh.is_some() || failed.clue != Clue::None;
-            let Some(run) =
-                failed.failure.run().filter(|run| is_worth_it && run + 1 < program.runs.len())
-            else {
+            if program.runs.is_empty() || fresh.is_none() && failed.clue == Clue::None {
                 break;
-            };
-            program.runs.drain(..=run);
+            }
             let report = shrink::check(
                 worker,
                 &[&program],
