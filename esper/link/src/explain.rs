@@ -1,22 +1,36 @@
 //! Says who wanted a missing symbol, and what keeps a live one.
 
-use crate::Kind;
+use crate::{Kind, Options};
 use crate::live::{Cause, Live};
-use crate::program::{Binding, Definition, Program, SymbolId, Visibility, text};
+use crate::program::{AtomId, Binding, Definition, Program, Reference, SymbolId, Visibility, text};
 use crate::resolve::ERROR_LIMIT;
 use esper_ir::entity::SecondaryMap;
-use esper_ir::{Code, Diagnostic, Diagnostics, abi, unknown_name};
+use esper_ir::{Code, Diagnostic, Diagnostics, Os, abi, unknown_name};
 use rustc_hash::FxHashSet;
 
 /// How many of those who want a missing symbol are named.
 const WANTERS_NAMED: usize = 3;
 
-/// A shared library may leave a name to whoever loads it; an executable may not.
-pub fn check_missing(program: &Program, live: &Live, kind: Kind) -> Result<(), Diagnostics> {
+/// What is wrong with a reference of this `kind`.
+pub fn reference(
+    program: &Program,
+    atom: AtomId,
+    reference: &Reference,
+    kind: &str,
+    problem: &str,
+) -> String {
+    let name = program.symbol_name(reference.symbol);
+    let place = program.describe(atom, reference.offset.into());
+    format!("{kind} against '{name}' from {place} {problem}")
+}
+
+/// Only a shared library for Linux may leave a name to whoever loads it.
+pub fn check_missing(program: &Program, live: &Live, options: &Options) -> Result<(), Diagnostics> {
     check_markers(program)?;
     let left_to_loader = |id: SymbolId| {
         let symbol = &program.symbols[id];
-        kind == Kind::SharedLibrary
+        options.kind == Kind::SharedLibrary
+ && options.target.os() == Os::Linux
             && symbol.definition == Definition::None
             && symbol.visibility == Visibility::Default
             && !symbol.name.contains(&b'@')
@@ -39,6 +53,7 @@ fn undefined(program: &Program, live: &Live, symbol: SymbolId) -> Diagnostic {
     let mut wanters: Vec<String> = (causes.iter().take(WANTERS_NAMED))
         .map(|&cause| match cause {
             Cause::Atom(atom, offset) => program.describe(atom, offset.into()),
+            Cause::Export => "an object that exports it".to_owned(),
             _ => "the executable, as its entry point".to_owned(),
         })
         .collect();
@@ -81,17 +96,22 @@ fn check_markers(program: &Program) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-/// For each name, the chain from it to a root.
-pub fn why_live(program: &Program, live: &Live, names: &[String]) -> Vec<String> {
+/// For each name, as C or as the object format spells it, the chain from it to a root.
+pub fn why_live(program: &Program, live: &Live, names: &[String]) -> Result<Vec<String>, Diagnostic> {
+    let in_c = |id: SymbolId| {
+        let name = program.symbols[id].name;
+        name.strip_prefix(program.prefix.as_bytes()).unwrap_or(name)
+    };
     let explain = |name: &String| {
-        let named =
-            program.symbols.keys().filter(|&id| program.symbols[id].name == name.as_bytes());
+        let is_named = |&id: &SymbolId| [in_c(id), program.symbols[id].name].contains(&name.as_bytes());
+        let named = program.symbols.keys().filter(is_named);
         let answers: Vec<String> = named.map(|symbol| chain(program, live, symbol)).collect();
         if !answers.is_empty() {
-            return answers.join("\n");
+            return Ok(answers.join("\n"));
         }
-        let known = program.symbols.values().filter_map(|symbol| str::from_utf8(symbol.name).ok());
-        unknown_name("symbol", name, known.filter(|name| !name.is_empty()))
+        let known = program.symbols.keys().filter_map(|id| str::from_utf8(in_c(id)).ok());
+        let known = known.filter(|name| !name.is_empty());
+        Err(Code::LinkUndefined.says(unknown_name("symbol", name, known)))
     };
     names.iter().map(explain).collect()
 }

@@ -8,21 +8,28 @@
 //! | `resolve` | a `Program`: atoms, their references, and one definition per name |
 //! | `live` | what the roots reach, and so whether the program needs a loader |
 //! | `explain` | errors for missing symbols, and the answers to `why_live` |
-//! | `elf` | the output file |
+//! | `elf`, `pe` or `macho` | the output file |
 //!
-//! `resolve`, `live` and `explain` know no file format: they reach one through `resolve::Reader`.
+//! `resolve`, `live` and `explain` know no file format: they reach one through `format::Format`.
 
+mod bytes;
 mod elf;
 mod explain;
+mod field;
+mod format;
+mod frames;
 mod live;
+mod pe;
 mod program;
 mod resolve;
 mod search;
+mod sections;
+mod system;
 
 pub use search::FileBytes;
 
-use esper_ir::{Diagnostics, Target};
-use std::path::PathBuf;
+use esper_ir::{Diagnostic, Diagnostics, Os, Target};
+use std::path::{Path, PathBuf};
 
 /// An object, an archive, a shared library, or a linker script that lists such files.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +37,12 @@ pub struct Input<'a> {
     /// What diagnostics call it.
     pub name: &'a str,
     pub bytes: &'a [u8],
+}
+
+impl<'a> Input<'a> {
+    fn file_name(&self) -> &'a [u8] {
+        Path::new(self.name).file_name().unwrap_or_default().as_encoded_bytes()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +59,12 @@ pub struct DeclaredLibrary {
     pub symbols: Vec<String>,
 }
 
+/// Symbols have their names in C: for macOS the linker adds the underscore.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
     pub kind: Kind,
-    /// `-l`: each is `libNAME.so` or `libNAME.a`, or with a leading `:` an exact file name.
+    /// `-l`: each is such as `libNAME.so` or `libNAME.a`, or with a leading `:` an exact file name.
     pub libraries: Vec<String>,
     /// More `libraries`, read only if a symbol is missing without them. Absent ones are skipped.
     pub defaults: Vec<String>,
@@ -62,11 +76,13 @@ pub struct Options {
     pub run_paths: Vec<String>,
     /// The name under which programs will ask for a shared library.
     pub soname: Option<String>,
-    /// Where an executable starts.
+    /// Where an executable starts: `_start`, on Windows `mainCRTStartup`, and on macOS `main`.
     pub entry: String,
-    /// Where it starts instead if `entry` reaches an import, a constructor, a thread-local or an
+    /// On Linux, where it starts instead if `entry` reaches an import, a constructor, a thread-local or an
     /// indirect function. An object that brings only its own `entry` always keeps it.
     pub dynamic_entry: Option<String>,
+    /// Bytes of stack for an executable's first thread, by default 8 MiB. Linux goes by `ulimit`.
+    pub stack_size: Option<u64>,
     /// The symbols to explain in [`Linked::why_live`].
     pub why_live: Vec<String>,
 }
@@ -82,8 +98,14 @@ impl Options {
             search_paths: Vec::new(),
             run_paths: Vec::new(),
             soname: None,
-            entry: "_start".to_owned(),
+            entry: match target.os() {
+                Os::Windows => "mainCRTStartup",
+                Os::MacOs => "main",
+                _ => "_start",
+            }
+            .to_owned(),
             dynamic_entry: None,
+            stack_size: None,
             why_live: Vec::new(),
         }
     }
@@ -100,23 +122,46 @@ pub struct Linked {
 
 /// Links an executable or a shared library, of only what its entry or its exports reach.
 pub fn link(inputs: &[Input], options: &Options) -> Result<Linked, Diagnostics> {
-    let machine = elf::Machine::of(options.target)?;
+    link_replacing(inputs, options, None)
+}
+
+/// An archive among the inputs that serves only a static executable.
+#[derive(Clone, Copy)]
+pub struct Replacement<'a> {
+    pub archive: Input<'a>,
+    /// Makes the archive that takes its place if the executable turns out to be dynamic.
+    pub make: &'a dyn Fn() -> Result<Input<'a>, Diagnostic>,
+}
+
+/// [`link`], for a runtime that depends on whether the program has the C library.
+pub fn link_replacing(
+    inputs: &[Input],
+    options: &Options,
+    replacement: Option<Replacement>,
+) -> Result<Linked, Diagnostics> {
+    let format = format::of(options.target)?;
+    let entry = [format.prefix(), &options.entry].concat();
     let mut files = search::Files::new(inputs, options)?;
     let mut has_defaults_left = !options.defaults.is_empty();
     loop {
-        let mut program = resolve::resolve(files.inputs(), options, machine)?;
-        let live = live::mark(&program, options.kind);
+        let mut resolver = resolve::resolve(files.inputs(), &entry, options, format)?;
+        let mut live = live::mark(&resolver.program, options.kind);
         if has_defaults_left && !live.missing.is_empty() {
             has_defaults_left = false;
             files.add_defaults()?;
             continue;
         }
-        explain::check_missing(&program, &live, options.kind)?;
+        if let Some(Replacement { archive, make }) = replacement.filter(|_| live.is_dynamic) {
+            resolver.replace_archive(archive, make()?)?;
+            live = live::mark(&resolver.program, options.kind);
+        }
+        let mut program = resolver.program;
+        explain::check_missing(&program, &live, options)?;
         program.keep_imports_from(&live.libraries);
         return Ok(Linked {
-            bytes: elf::write(&program, &live, options, machine)?,
-            is_dynamic: live.is_dynamic,
-            why_live: explain::why_live(&program, &live, &options.why_live),
+            why_live: explain::why_live(&program, &live, &options.why_live)?,
+            bytes: format.write(&program, &live, options)?,
+            is_dynamic: live.is_dynamic || options.target.os() != Os::Linux,
         });
     }
 }

@@ -1,7 +1,7 @@
 //! Finds what the roots reach. Only that is linked, and only its references must resolve.
 
 use crate::Kind;
-use crate::program::{AtomId, Class, Definition, LibraryId, Program, SymbolId, SymbolKind};
+use crate::program::{Atom, AtomId, Class, Definition, LibraryId, Program, SymbolId, SymbolKind};
 use esper_ir::entity::{EntitySet, SecondaryMap};
 use std::collections::VecDeque;
 
@@ -40,6 +40,13 @@ impl Live {
     #[inline]
     pub fn has(&self, atom: AtomId) -> bool {
         self.atoms[atom] != Cause::Dead
+    }
+
+    pub fn atoms_of<'p, 'a>(
+        &self,
+        program: &'p Program<'a>,
+    ) -> impl Iterator<Item = (AtomId, &'p Atom<'a>)> {
+        program.atoms.iter().filter(|&(id, _)| self.has(id))
     }
 
     pub fn reaches(&self, symbol: SymbolId) -> bool {
@@ -83,6 +90,10 @@ fn mark_from(program: &Program, kind: Kind, entry: Option<SymbolId>) -> Live {
             }
         }
     }
+    for &id in &program.exports {
+        marker.live.exports.insert(id);
+        marker.require(id, Cause::Export);
+    }
     for (id, atom) in &program.atoms {
         if atom.is_root {
             marker.keep(id, Cause::Root);
@@ -99,7 +110,7 @@ fn mark_from(program: &Program, kind: Kind, entry: Option<SymbolId>) -> Live {
 /// Keeps the debug sections of each object that has something live.
 fn keep_debug_information(program: &Program, live: &mut Live) {
     let mut files = EntitySet::with_capacity(program.files.len());
-    files.extend(program.atoms.iter().filter(|&(id, _)| live.has(id)).map(|(_, atom)| atom.file));
+    files.extend(live.atoms_of(program).map(|(_, atom)| atom.file));
     for (id, atom) in &program.atoms {
         if atom.class == Class::Debug && files.contains(atom.file) {
             live.atoms[id] = Cause::Root;

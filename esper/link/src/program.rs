@@ -95,6 +95,11 @@ impl<'a> Atom<'a> {
             next_follower: None.into(),
         }
     }
+
+    /// What debug information says for dropped code. In these two lists, 0 would end the list.
+    pub fn tombstone(&self) -> u64 {
+        (self.name.ends_with(b"debug_ranges") || self.name.ends_with(b"debug_loc")).into()
+    }
 }
 
 /// A relocation.
@@ -107,6 +112,12 @@ pub struct Reference {
     pub kind: u32,
     /// Whether null will do if nothing defines the symbol.
     pub is_weak: bool,
+}
+
+impl Reference {
+    pub fn new(offset: u32, kind: u32, symbol: SymbolId, addend: i64) -> Reference {
+        Reference { offset, symbol, addend, kind, is_weak: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,11 +214,19 @@ pub struct Import<'a> {
     pub name: &'a [u8],
     pub version: Option<&'a [u8]>,
     pub kind: SymbolKind,
-    /// Within the library. Names with one address are one variable.
+    /// Within the library. Names with one address are one variable. In a DLL, the ordinal of an
+    /// import that has no name.
     pub address: u64,
     pub size: u64,
     pub align: u32,
     pub is_protected: bool,
+}
+
+impl<'a> Import<'a> {
+    pub fn new(library: LibraryId, name: &'a [u8], kind: SymbolKind) -> Import<'a> {
+        let (version, is_protected) = (None, false);
+        Import { library, name, version, kind, address: 0, size: 0, align: 1, is_protected }
+    }
 }
 
 /// A place that only the layout knows.
@@ -240,6 +259,10 @@ pub struct Program<'a> {
     pub bounds: PrimaryMap<BoundId, Bound<'a>>,
     pub entry: Option<SymbolId>,
     pub dynamic_entry: Option<SymbolId>,
+    /// What objects ask to be exported, also from an executable or out of an archive.
+    pub exports: Vec<SymbolId>,
+    /// What the format puts before the names of C.
+    pub prefix: &'static str,
     /// Each name that is not local, with its hash, so that the table grows without reading names.
     globals: HashTable<(u32, SymbolId)>,
 }
@@ -267,6 +290,41 @@ impl<'a> Program<'a> {
         let hash = hash_of(name);
         let is_it = |&(other, id): &(u32, SymbolId)| other == hash && self.symbols[id].name == name;
         self.globals.find(widened(hash), is_it).map(|&(_, id)| id)
+    }
+
+    /// Finds a symbol by its name in C.
+    pub fn find_c(&self, name: &[u8]) -> Option<SymbolId> {
+        match self.prefix {
+            "" => self.find(name),
+            prefix => self.find(&[prefix.as_bytes(), name].concat()),
+        }
+    }
+
+    /// The symbol of this name, if an object refers to it and none defines it.
+    pub fn find_undefined(&self, name: &[u8]) -> Option<SymbolId> {
+        let is_wanted = |it: &Symbol| it.definition == Definition::None && it.file.is_some();
+        self.find(name).filter(|&id| is_wanted(&self.symbols[id]))
+    }
+
+    /// Defines a symbol on the linker's own behalf.
+    pub fn provide(&mut self, id: SymbolId, definition: Definition) {
+        let symbol = &mut self.symbols[id];
+        (symbol.definition, symbol.visibility) = (definition, Visibility::Hidden);
+    }
+
+    pub fn provide_place(&mut self, id: SymbolId, place: Place<'a>) {
+        let bound = self.bounds.push(Bound { place, keeps: Vec::new() });
+        self.provide(id, Definition::Bound(bound));
+    }
+
+    pub fn add_atom(
+        &mut self,
+        atom: Atom<'a>,
+        references: impl IntoIterator<Item = Reference>,
+    ) -> AtomId {
+        let start = self.references.len() as u32;
+        self.references.extend(references);
+        self.atoms.push(Atom { references: start..self.references.len() as u32, ..atom })
     }
 
     pub fn intern(&mut self, name: &'a [u8]) -> SymbolId {
@@ -362,20 +420,20 @@ impl<'a> Program<'a> {
 
     pub fn describe_among<'s>(
         &self,
-        mut symbols: impl Iterator<Item = &'s Symbol<'s>>,
+        symbols: impl Iterator<Item = &'s Symbol<'s>>,
         id: AtomId,
         offset: u64,
     ) -> String {
-        let holds = |symbol: &&Symbol| match symbol.definition {
+        let depth = |symbol: &Symbol| match symbol.definition {
             Definition::Atom(atom, start) if atom == id && !symbol.name.is_empty() => {
-                offset.checked_sub(start).is_some_and(|inside| inside < symbol.size)
+                offset.checked_sub(start).filter(|&inside| inside < symbol.size)
             }
-            _ => false,
+            _ => None,
         };
         let atom = &self.atoms[id];
         let file = &self.files[atom.file].name;
-        match symbols.find(holds) {
-            Some(symbol) => format!("'{}' in {file}", text(symbol.name)),
+        match symbols.filter_map(|it| Some((depth(it)?, it))).min_by_key(|it| it.0) {
+            Some((_, symbol)) => format!("'{}' in {file}", text(symbol.name)),
             None => format!("section {} of {file}", text(atom.name)),
         }
     }

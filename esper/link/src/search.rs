@@ -1,7 +1,7 @@
 //! Finds and reads the files that `-l` and linker scripts name.
 
-use crate::{Input, Options};
-use esper_ir::{Arch, Code, Diagnostic, Target, limits};
+use crate::{Input, Options, system};
+use esper_ir::{Arch, Code, Diagnostic, Os, Target, limits};
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ impl<'a> Files<'a> {
 
     pub fn add_defaults(&mut self) -> Result<(), Diagnostic> {
         for name in &self.options.defaults {
-            if let Some(path) = self.find(&file_names(name)) {
+            if let Some(path) = self.find(&file_names(name, self.options.target)) {
                 self.read(&path)?;
             }
         }
@@ -89,7 +89,11 @@ impl<'a> Files<'a> {
     }
 
     fn add_library(&mut self, name: &str) -> Result<(), Diagnostic> {
-        self.add_first_of(&file_names(name), &format!("-l {name}"))
+        let names = file_names(name, self.options.target);
+        if system::is_built_in(self.options.target, name) && self.find(&names).is_none() {
+            return Ok(());
+        }
+        self.add_first_of(&names, &format!("-l {name}"))
     }
 
     fn add_first_of(&mut self, names: &[String], wanted_by: &str) -> Result<(), Diagnostic> {
@@ -144,17 +148,29 @@ impl<'a> Files<'a> {
     }
 }
 
-fn file_names(library: &str) -> Vec<String> {
-    match library.strip_prefix(':') {
-        Some(exact) => vec![exact.to_owned()],
-        None => vec![format!("lib{library}.so"), format!("lib{library}.a")],
+fn file_names(library: &str, target: Target) -> Vec<String> {
+    if let Some(exact) = library.strip_prefix(':') {
+        return vec![exact.to_owned()];
     }
+    let patterns: &[&str] = match target.os() {
+        Os::Windows => &["lib*.dll.a", "lib*.a", "*.lib", "lib*.dll", "*.dll"],
+        Os::MacOs => &["lib*.tbd", "lib*.dylib", "lib*.a"],
+        _ => &["lib*.so", "lib*.a"],
+    };
+    patterns.iter().map(|pattern| pattern.replace('*', library)).collect()
 }
 
 /// Where distributions keep the target's libraries, and GCC its own, newest GCC first.
 fn system_folders(target: Target) -> Vec<PathBuf> {
+    if target.os() == Os::MacOs {
+        let folders = ["/usr/local/lib", "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk/usr/lib"];
+        return folders.into_iter().filter(|_| cfg!(target_os = "macos")).map(PathBuf::from).collect();
+    }
     let cpu = if target.arch() == Arch::Arm64 { "aarch64" } else { "x86_64" };
-    let triple = format!("{cpu}-linux-gnu");
+    let (system, triple) = match target.os() {
+        Os::Windows => ("mingw32", format!("{cpu}-w64-mingw32")),
+        _ => ("linux", format!("{cpu}-linux-gnu")),
+    };
     let subfolders = |folder: &Path| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
@@ -162,9 +178,9 @@ fn system_folders(target: Target) -> Vec<PathBuf> {
     let mut compilers: Vec<(u32, PathBuf)> = ["/usr/lib/gcc", "/usr/lib/gcc-cross"]
         .into_iter()
         .flat_map(|root| subfolders(Path::new(root)))
-        .filter(|(name, _)| name.starts_with(cpu) && name.contains("linux"))
+        .filter(|(name, _)| name.starts_with(cpu) && name.contains(system))
         .flat_map(|(_, path)| subfolders(&path))
-        .filter_map(|(version, path)| Some((version.split('.').next()?.parse().ok()?, path)))
+        .filter_map(|(version, path)| Some((version.split(['.', '-']).next()?.parse().ok()?, path)))
         .collect();
     compilers.sort();
 

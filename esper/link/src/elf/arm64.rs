@@ -1,6 +1,7 @@
 //! arm64, as "ELF for the Arm 64-bit Architecture" defines it.
 
-use super::machine::{Base, Field, LoaderKinds, Machine, Operand::*, Range, Slot, relocations};
+use super::machine::{Base, LoaderKinds, Machine, Operand::*, Slot, relocations};
+use crate::field::{ADRP, Field, Range, branch, in_page};
 use esper_ir::Target;
 use object::elf;
 
@@ -36,19 +37,8 @@ pub static MACHINE: Machine = Machine {
     },
 };
 
-const ADRP: Field = Field::Adr { low: 12, range: Range::Signed };
 const ADD_HIGH: Field = Field::Bits { low: 12, count: 12, at: 10, range: Range::Unsigned };
 const ADD_LOW: Field = Field::Bits { low: 0, count: 12, at: 10, range: Range::Unsigned };
-
-/// An offset in instructions.
-const fn branch(count: u8, at: u8) -> Field {
-    Field::Scaled { low: 2, count, at, range: Range::Signed }
-}
-
-/// The offset in a page, for an access of `1 << low` bytes.
-const fn in_page(low: u8) -> Field {
-    Field::Scaled { low, count: 12 - low, at: 10, range: Range::Any }
-}
 
 const fn move_wide(group: u8, range: Range) -> Field {
     Field::Bits { low: group * 16, count: 16, at: 5, range }

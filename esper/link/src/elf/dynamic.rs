@@ -4,7 +4,7 @@ use super::layout::Part;
 use super::plan::{Image, Plan};
 use super::provided::MODULE_HANDLE;
 use super::symbols::SYMBOL_SIZE;
-use super::{Put, Strings};
+use crate::bytes::{Put, Strings};
 use crate::live::Live;
 use crate::program::{Class, Definition, LibraryId, Program, SymbolId};
 use crate::{Kind, Options};

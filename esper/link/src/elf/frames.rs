@@ -1,42 +1,15 @@
 //! `.eh_frame`: one atom per record, so that a function's record, and through it its landing-pad
 //! table and personality routine, live exactly when the function does.
 
-use super::Put;
 use super::machine::{DISTANCE_BACK, Machine};
+use crate::bytes::Put;
+use crate::frames::{COMMON_FIELD, FUNCTION_FIELD, Record, records};
 use crate::program::{Atom, AtomId, Class, Definition, Program, Reference};
 use crate::resolve::corrupt;
 use esper_ir::Diagnostic;
-use std::ops::Range;
-
-/// After its length, a record has 0 if it is common, else the distance back to its common part.
-const COMMON_FIELD: usize = 4;
-/// Then a function's record has the function's address, and its length.
-const FUNCTION_FIELD: usize = 8;
 
 /// An empty record ends the table.
 pub const TERMINATOR_SIZE: u64 = 4;
-
-struct Record {
-    range: Range<usize>,
-    distance: usize,
-}
-
-fn records(bytes: &[u8]) -> impl Iterator<Item = Result<Record, Diagnostic>> {
-    let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
-    let mut next = 0;
-    std::iter::from_fn(move || {
-        // A relocatable link can leave terminators between records.
-        while word(next) == Some(0) {
-            next += 4;
-        }
-        let start = Some(next).filter(|&start| start < bytes.len())?;
-        let length = word(start).filter(|&length| length >= 4 && start + 4 + length <= bytes.len());
-        next = length.map_or(bytes.len(), |length| start + 4 + length);
-        let distance = length.and_then(|_| word(start + COMMON_FIELD));
-        let record = distance.map(|distance| Record { range: start..next, distance });
-        Some(record.ok_or_else(|| corrupt("a record of .eh_frame has a bad length")))
-    })
-}
 
 /// The offsets at which records name their functions, in order.
 pub fn function_fields(bytes: &[u8]) -> Vec<u32> {
@@ -83,8 +56,7 @@ pub fn split(program: &mut Program, machine: &Machine, whole: AtomId) -> Result<
             let common = commons.binary_search_by_key(&start, |common| common.0);
             let common = common.map_err(|_| corrupt("a record of .eh_frame has no common part"))?;
             let (offset, symbol) = (COMMON_FIELD as u32, commons[common].1);
-            let back = Reference { offset, symbol, addend: 0, kind: DISTANCE_BACK, is_weak: false };
-            program.references.push(back);
+            program.references.push(Reference::new(offset, DISTANCE_BACK, symbol, 0));
             atom.references = first as u32..program.references.len() as u32;
             let atom = program.atoms.push(Atom { class: Class::Unwind, ..atom });
             program.follow(function, atom);

@@ -11,7 +11,7 @@ use super::plan::{Image, Plan};
 use super::symbols::SYMBOL_SIZE;
 use crate::live::Live;
 use crate::program::{Atom, AtomId, Class, Place, Program, text};
-use esper_ir::entity::SecondaryMap;
+use crate::sections::{self, Places};
 use esper_ir::{Code, Diagnostic};
 use object::elf::{self, ProgramType, SectionType};
 use rustc_hash::FxHashMap;
@@ -21,8 +21,6 @@ pub const SEGMENT_SIZE: u64 = 56;
 
 /// Where an image that does not move is loaded.
 const FIXED_BASE: u64 = 0x40_0000;
-const MEMORY_LIMIT: u64 = 1 << 40;
-const OFFSET_BITS: u32 = 48;
 /// Section numbers from here on have special meanings.
 const SECTION_LIMIT: usize = 0xff00 - 4;
 
@@ -105,21 +103,9 @@ impl Part {
     }
 }
 
-pub struct Section<'a> {
-    pub name: &'a [u8],
-    pub part: Part,
-    pub atoms: Vec<AtomId>,
-    pub size: u64,
-    pub align: u64,
-    pub address: u64,
-    pub offset: u64,
-}
+pub type Section<'a> = sections::Section<'a, Part>;
 
-impl<'a> Section<'a> {
-    fn new(name: &'a [u8], part: Part) -> Section<'a> {
-        Section { name, part, atoms: Vec::new(), size: 0, align: 1, address: 0, offset: 0 }
-    }
-
+impl Section<'_> {
     pub fn file_size(&self) -> u64 {
         if self.part.kind() == elf::SHT_NOBITS { 0 } else { self.size }
     }
@@ -159,8 +145,7 @@ pub struct Layout<'a> {
     pub base: u64,
     pub sections: Vec<Section<'a>>,
     pub segments: Vec<Segment>,
-    /// Of each live atom: its index in `sections`, above its offset there.
-    places: SecondaryMap<AtomId, u64>,
+    pub places: Places,
     /// The index in `sections` of each part, by its usual name.
     parts: [Option<usize>; Part::COUNT],
     /// Where the sections end in the file.
@@ -179,10 +164,7 @@ impl<'a> Layout<'a> {
         let mut layout = Layout { base, sections: gather(program, live)?, ..Layout::default() };
         layout.add_tables(program, plan, dynamic, machine);
         layout.sections.sort_by_key(|it| (it.part, it.name != it.part.name().as_bytes()));
-        if layout.sections.len() > SECTION_LIMIT {
-            let message = format!("the output would have more than {SECTION_LIMIT} sections");
-            return Err(Code::LinkUnsupported.says(message));
-        }
+        sections::check_count(layout.sections.len(), SECTION_LIMIT)?;
         layout.place_atoms(program)?;
         // The headers come first, and how many there are does not depend on addresses.
         let headers = HEADER_SIZE + SEGMENT_SIZE * layout.segments(plan, machine, 0).len() as u64;
@@ -222,8 +204,7 @@ impl<'a> Layout<'a> {
     }
 
     fn place_atoms(&mut self, program: &Program) -> Result<(), Diagnostic> {
-        self.places.resize(program.atoms.len());
-        let mut total: u64 = 0;
+        self.places = Places::new(program);
         for (index, section) in self.sections.iter_mut().enumerate() {
             if section.name == section.part.name().as_bytes() {
                 self.parts[section.part as usize] = Some(index);
@@ -231,19 +212,7 @@ impl<'a> Layout<'a> {
             if matches!(section.part, Part::Constructors | Part::Destructors) {
                 section.atoms.sort_by_key(|&atom| priority(program.atoms[atom].name));
             }
-            for &id in &section.atoms {
-                let Atom { size, align, .. } = program.atoms[id];
-                total = total.saturating_add(size).saturating_add(align.into());
-                if total > MEMORY_LIMIT {
-                    let place = program.describe(id, 0);
-                    let message = format!("with {place} the image exceeds {MEMORY_LIMIT} bytes");
-                    return Err(Code::LinkOutOfRange.says(message));
-                }
-                let offset = section.size.next_multiple_of(align.into());
-                self.places[id] = (index as u64) << OFFSET_BITS | offset;
-                section.size = offset + size;
-                section.align = section.align.max(align.into());
-            }
+            self.places.fill(program, index, section)?;
             if section.part == Part::Frames {
                 section.size += frames::TERMINATOR_SIZE;
                 section.align = 8;
@@ -340,12 +309,12 @@ impl<'a> Layout<'a> {
 
     #[inline]
     pub fn section_of(&self, atom: AtomId) -> usize {
-        (self.places[atom] >> OFFSET_BITS) as usize
+        self.places.section_of(atom)
     }
 
     #[inline]
     pub fn address(&self, atom: AtomId) -> u64 {
-        self.sections[self.section_of(atom)].address + self.places[atom] % (1 << OFFSET_BITS)
+        self.places.address(&self.sections, atom)
     }
 
     pub fn thread_block(&self) -> Option<&Segment> {
@@ -377,7 +346,7 @@ fn gather<'a>(program: &Program<'a>, live: &Live) -> Result<Vec<Section<'a>>, Di
     let mut sections: Vec<Section> = Vec::new();
     let mut usual = [None; Part::COUNT];
     let mut named = FxHashMap::default();
-    for (id, atom) in program.atoms.iter().filter(|&(id, _)| live.has(id)) {
+    for (id, atom) in live.atoms_of(program) {
         let part = Part::of(atom.class);
         let mut add = |name| {
             sections.push(Section::new(name, part));

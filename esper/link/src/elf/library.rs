@@ -5,17 +5,14 @@ use super::{ALIGN_LIMIT, Header, section_table};
 use crate::Input;
 use crate::program::{Import, SymbolKind};
 use crate::resolve::{Resolver, corrupt, unsupported};
-use esper_ir::{Code, Diagnostic};
+use crate::format::executable_as_input;
+use esper_ir::Diagnostic;
 use object::read::elf::{SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, elf};
 
-pub fn executable_as_input() -> Diagnostic {
-    Code::LinkBadInput.says("an executable cannot be linked into another program")
-}
-
 pub fn read<'a>(resolver: &mut Resolver<'a>, input: Input<'a>) -> Result<(), Diagnostic> {
     let sections = section_table(input.bytes)?;
-    let file_name = input.name.rsplit('/').next().unwrap_or_default().as_bytes();
+    let file_name = input.file_name();
     let library = resolver.add_library(soname(&sections, input.bytes)?.unwrap_or(file_name));
     let table = sections.symbols(LE, input.bytes, elf::SHT_DYNSYM).map_err(corrupt)?;
     let versions = sections.versions(LE, input.bytes).map_err(corrupt)?.unwrap_or_default();

@@ -1,7 +1,8 @@
 //! What differs between processors, and the terms in which their relocations are described.
 
 use super::{arm64, x64};
-use esper_ir::{Code, Diagnostic, Target};
+use crate::field::Field;
+use esper_ir::Target;
 use object::elf::{self, RelocationType};
 
 pub struct Machine {
@@ -43,11 +44,6 @@ pub struct LoaderKinds {
 
 impl Machine {
     pub const ALL: [&'static Machine; 2] = [&x64::MACHINE, &arm64::MACHINE];
-
-    pub fn of(target: Target) -> Result<&'static Machine, Diagnostic> {
-        let found = Machine::ALL.into_iter().find(|machine| machine.target == target);
-        found.ok_or_else(|| Code::LinkUnsupported.says(format!("there is no linker for {target}")))
-    }
 
     #[inline]
     pub fn rule_of(&self, kind: u32) -> Option<Rule> {
@@ -129,95 +125,6 @@ pub enum Base {
     OwnPage,
     Got,
     GotPage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Range {
-    Any,
-    Signed,
-    Unsigned,
-    /// Signed or unsigned.
-    Either,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Field {
-    Bytes(u8, Range),
-    /// `count` bits of the value from bit `low`, at bit `at` of an instruction.
-    Bits {
-        low: u8,
-        count: u8,
-        at: u8,
-        range: Range,
-    },
-    /// The same, where the bits below `low` must be zero.
-    Scaled {
-        low: u8,
-        count: u8,
-        at: u8,
-        range: Range,
-    },
-    /// The 21 bits from bit `low`, split as in arm64's `adr`.
-    Adr {
-        low: u8,
-        range: Range,
-    },
-}
-
-impl Range {
-    fn holds(self, value: u64, bits: u8) -> bool {
-        let signed = || matches!(value as i64 >> (bits - 1), 0 | -1);
-        match self {
-            Range::Any => true,
-            Range::Signed => signed(),
-            Range::Unsigned => value >> bits == 0,
-            Range::Either => signed() || value >> bits == 0,
-        }
-    }
-}
-
-impl Field {
-    pub const NONE: Field = Field::Bytes(0, Range::Any);
-    pub const I32: Field = Field::Bytes(4, Range::Signed);
-    pub const U32: Field = Field::Bytes(4, Range::Unsigned);
-    pub const WORD: Field = Field::Bytes(8, Range::Any);
-
-    pub fn width(self) -> usize {
-        if let Field::Bytes(count, _) = self { count.into() } else { 4 }
-    }
-
-    /// Writes `value` at the start of `place`, or says what is wrong with it.
-    #[inline]
-    pub fn write(self, place: &mut [u8], value: u64) -> Result<(), &'static str> {
-        let mut insert = |bits: u64, count: u8, at: u8| {
-            let word = place.first_chunk_mut().expect("the plan checks each place");
-            let mask = ((1 << count) - 1) << at;
-            *word = (u32::from_le_bytes(*word) & !mask | (bits as u32) << at & mask).to_le_bytes();
-        };
-        let fits = match self {
-            Field::Bytes(4, range) => {
-                place[..4].copy_from_slice(&(value as u32).to_le_bytes());
-                range.holds(value, 32)
-            }
-            Field::Bytes(count, range) => {
-                place[..count.into()].copy_from_slice(&value.to_le_bytes()[..count.into()]);
-                range.holds(value, count * 8)
-            }
-            Field::Scaled { low, .. } if value.trailing_zeros() < low.into() => {
-                return Err("is not aligned");
-            }
-            Field::Bits { low, count, at, range } | Field::Scaled { low, count, at, range } => {
-                insert(value >> low, count, at);
-                range.holds(value, low + count)
-            }
-            Field::Adr { low, range } => {
-                insert(value >> low, 2, 29);
-                insert(value >> (low + 2), 19, 5);
-                range.holds(value, low + 21)
-            }
-        };
-        if fits { Ok(()) } else { Err("is out of range") }
-    }
 }
 
 /// Defines `rule` and `name` from a table of relocations, and a list of those that are refused.

@@ -25,43 +25,34 @@ pub use machine::Machine;
 
 use crate::live::Live;
 use crate::program::{FileId, Program};
-use crate::resolve::{Content, Reader, Resolver, corrupt, unsupported};
-use crate::{Input, Options};
+use crate::format::{Content, Format, executable_as_input, other_format, wrong_target};
+use crate::resolve::{Resolver, corrupt};
+use crate::{Input, Kind, Options};
 use ::object::read::elf::{FileHeader, SectionTable};
 use ::object::{LittleEndian as LE, elf};
-use esper_ir::{Code, Diagnostic, Diagnostics};
+use esper_ir::{Diagnostic, Diagnostics};
 
 type Header = elf::FileHeader64<LE>;
 
 /// The largest alignment: that of a huge page.
 const ALIGN_LIMIT: u64 = 2 << 20;
 
-pub fn write(
-    program: &Program,
-    live: &Live,
-    options: &Options,
-    machine: &Machine,
-) -> Result<Vec<u8>, Diagnostics> {
-    let plan = plan::Plan::new(program, live, options.kind, machine)?;
-    let dynamic = dynamic::Dynamic::new(program, live, &plan, options);
-    let layout = layout::Layout::new(program, live, &plan, &dynamic, machine)?;
-    output::write(&relocate::Linker { program, live, machine, plan, dynamic, layout })
-}
+impl Format for Machine {
+    fn write(&self, program: &Program, live: &Live, options: &Options) -> Result<Vec<u8>, Diagnostics> {
+        let machine = self;
+        let plan = plan::Plan::new(program, live, options.kind, machine)?;
+        let dynamic = dynamic::Dynamic::new(program, live, &plan, options);
+        let layout = layout::Layout::new(program, live, &plan, &dynamic, machine)?;
+        output::write(&relocate::Linker { program, live, machine, plan, dynamic, layout })
+    }
 
-impl Reader for Machine {
     fn identify(&self, bytes: &[u8]) -> Result<Content, Diagnostic> {
-        let foreign = |what: &str| {
-            Err(Code::LinkWrongTarget.says(format!("{what} cannot be linked for {}", self.target)))
-        };
+        let foreign = |what: &str| Err(wrong_target(what, self.target));
         match bytes {
             [0x7f, b'E', b'L', b'F', 1, ..] => return foreign("a 32-bit ELF file"),
             [0x7f, b'E', b'L', b'F', _, 2, ..] => return foreign("a big-endian ELF file"),
             [0x7f, b'E', b'L', b'F', ..] => {}
-            [0xcf, 0xfa, 0xed, 0xfe, ..] => return foreign("a Mach-O file"),
-            [0x64, 0x86 | 0xaa, ..] | [b'M', b'Z', ..] => return foreign("a Windows file"),
-            [0, b'a', b's', b'm', ..] => return foreign("a WebAssembly module"),
-            [b'B', b'C', 0xc0, 0xde, ..] => return Err(unsupported("LLVM bitcode (-flto)")),
-            _ => return Err(Code::LinkBadInput.says("this is no object, archive or library")),
+            _ => return Err(other_format(bytes, self.target)),
         }
         let header = Header::parse(bytes).map_err(corrupt)?;
         let number = header.e_machine(LE);
@@ -74,7 +65,7 @@ impl Reader for Machine {
         match header.e_type(LE) {
             elf::ET_REL => Ok(Content::Object),
             elf::ET_DYN => Ok(Content::Library),
-            elf::ET_EXEC => Err(library::executable_as_input()),
+            elf::ET_EXEC => Err(executable_as_input()),
             other => Err(corrupt(format!("its ELF type is {}", other.0))),
         }
     }
@@ -96,7 +87,7 @@ impl Reader for Machine {
         library::read(into, input)
     }
 
-    fn provide(&self, program: &mut Program) {
+    fn provide(&self, program: &mut Program, _: Kind) {
         provided::provide(program);
     }
 }
@@ -105,44 +96,3 @@ fn section_table(bytes: &[u8]) -> Result<SectionTable<'_, Header>, Diagnostic> {
     Header::parse(bytes).and_then(|header| header.sections(LE, bytes)).map_err(corrupt)
 }
 
-/// Appends little-endian fields.
-trait Put {
-    fn put(&mut self, bytes: &[u8]) -> &mut Self;
-
-    fn u16(&mut self, value: u16) -> &mut Self {
-        self.put(&value.to_le_bytes())
-    }
-
-    fn u32(&mut self, value: u32) -> &mut Self {
-        self.put(&value.to_le_bytes())
-    }
-
-    fn u64(&mut self, value: u64) -> &mut Self {
-        self.put(&value.to_le_bytes())
-    }
-}
-
-impl Put for Vec<u8> {
-    #[inline]
-    fn put(&mut self, bytes: &[u8]) -> &mut Self {
-        self.extend_from_slice(bytes);
-        self
-    }
-}
-
-/// A string table. Offset 0 is the empty string.
-struct Strings(Vec<u8>);
-
-impl Default for Strings {
-    fn default() -> Strings {
-        Strings(vec![0])
-    }
-}
-
-impl Strings {
-    fn add(&mut self, name: &[u8]) -> u32 {
-        let offset = self.0.len() as u32;
-        self.0.put(name).push(0);
-        offset
-    }
-}

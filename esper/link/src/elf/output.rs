@@ -5,13 +5,14 @@ use super::layout::{Access, HEADER_SIZE, Part, SEGMENT_SIZE, Section};
 use super::plan::Spot;
 use super::relocate::Linker;
 use super::symbols::{self, SYMBOL_SIZE};
-use super::{Put, Strings, frames};
+use super::frames;
+use crate::bytes::{Put, Strings};
+use crate::sections::check_file_size;
 use crate::program::Class;
 use esper_ir::{Code, Diagnostic, Diagnostics};
 use object::elf::{self, SectionType};
 
 const SECTION_HEADER_SIZE: u64 = 64;
-const FILE_LIMIT: u64 = 2 << 30;
 
 #[derive(Default)]
 struct SectionHeader {
@@ -34,22 +35,21 @@ pub fn write(linker: &Linker) -> Result<Vec<u8>, Diagnostics> {
     let last = &headers[headers.len() - 1];
     let headers_at = (last.offset + last.size).next_multiple_of(8);
     let size = headers_at + SECTION_HEADER_SIZE * headers.len() as u64;
-    if size > FILE_LIMIT {
-        let message = format!("the output would take {size} bytes; the limit is {FILE_LIMIT}");
-        return Err(Code::LinkOutOfRange.says(message).into());
-    }
+    check_file_size(size)?;
 
     let mut out = Vec::with_capacity(size as usize);
     put_file_headers(&mut out, linker, headers_at, headers.len() as u16);
     out.resize(layout.file_size.next_multiple_of(8) as usize, 0);
     let mut errors = Diagnostics::default();
     for section in layout.sections.iter().filter(|section| section.file_size() > 0) {
-        let bytes = &mut out[section.offset as usize..][..section.size as usize];
         if section.atoms.is_empty() {
-            bytes.copy_from_slice(&table_contents(linker, section)?);
-        } else {
-            write_atoms(linker, section, bytes, &mut errors);
+            section.bytes_in(&mut out).copy_from_slice(&table_contents(linker, section)?);
+        } else if section.part == Part::Code {
+            section.bytes_in(&mut out).fill(linker.machine.filler);
         }
+        section.write_atoms(linker.program, &layout.places, &mut out, |id, atom, bytes| {
+            linker.relocate(id, atom, bytes, &mut errors);
+        });
     }
     table.write(linker, &mut out);
     out.put(&names.0).resize(headers_at as usize, 0);
@@ -85,19 +85,6 @@ fn list_sections(linker: &Linker, table: &symbols::Table) -> (Vec<SectionHeader>
     let section_names = strings_after(&symbol_names, names.add(b".shstrtab"), names.0.len() as u64);
     headers.extend([symbols, symbol_names, section_names]);
     (headers, names)
-}
-
-fn write_atoms(linker: &Linker, section: &Section, out: &mut [u8], errors: &mut Diagnostics) {
-    if section.part == Part::Code {
-        out.fill(linker.machine.filler);
-    }
-    for &id in &section.atoms {
-        let atom = &linker.program.atoms[id];
-        let start = (linker.layout.address(id) - section.address) as usize;
-        let bytes = &mut out[start..][..atom.bytes.len()];
-        bytes.copy_from_slice(atom.bytes);
-        linker.relocate(id, atom, bytes, errors);
-    }
 }
 
 /// The contents of a section that the linker itself fills.

@@ -1,9 +1,10 @@
 //! Decides how each live reference is satisfied: directly, through the GOT or the PLT, by a copy
 //! of imported data, or by the loader. It refuses the rest, so that writing cannot go wrong.
 
-use super::machine::{Base, Field, Machine, Operand, Rule, Slot};
+use super::machine::{Base, Machine, Operand, Rule, Slot};
 use super::provided::OWN_RELOCATIONS;
-use crate::Kind;
+use crate::{Kind, explain};
+use crate::field::Field;
 use crate::live::Live;
 use crate::program::{
     Atom, AtomId, Binding, Class, Definition, ImportId, Program, Reference, SymbolId, SymbolKind,
@@ -109,7 +110,7 @@ impl Plan {
         kind: Kind,
         machine: &Machine,
     ) -> Result<Plan, Diagnostics> {
-        let atoms = || program.atoms.iter().filter(|&(id, _)| live.has(id));
+        let atoms = || live.atoms_of(program);
         let mut planner = Planner { program, machine, plan: Plan::default() };
         let extent = atoms().map(|(_, atom)| atom.size.min(1 << 32) + u64::from(atom.align));
         planner.plan.is_small = extent.sum::<u64>() < 1 << 30;
@@ -181,9 +182,7 @@ pub fn refusal(
     code: Code,
     problem: &str,
 ) -> Diagnostic {
-    let (kind, name) = (machine.name_of(reference.kind), program.symbol_name(reference.symbol));
-    let place = program.describe(atom, reference.offset.into());
-    code.says(format!("{kind} against '{name}' from {place} {problem}"))
+    code.says(explain::reference(program, atom, reference, &machine.name_of(reference.kind), problem))
 }
 
 type Refused = (Code, &'static str);

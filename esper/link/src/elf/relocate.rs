@@ -4,6 +4,7 @@ use super::dynamic::Dynamic;
 use super::layout::{Layout, Part};
 use super::machine::{Base, Machine, Operand, Rule};
 use super::plan::{Plan, Reach, Spot, StandIn, Value, refusal, slot_addend};
+use crate::field::page;
 use crate::live::Live;
 use crate::program::{Atom, AtomId, Class, Definition, Program, Reference, SymbolId};
 use crate::resolve::ERROR_LIMIT;
@@ -87,7 +88,7 @@ impl Linker<'_, '_> {
             }
             let here = start + offset as u64;
             let value = match atom.class {
-                Class::Debug if !self.is_in_image(reference.symbol) => tombstone(atom),
+                Class::Debug if !self.is_in_image(reference.symbol) => atom.tombstone(),
                 _ => self.measure(rule, self.operand(rule, atom, reference, here), here),
             };
             if let Err(problem) = rule.field.write(&mut out[offset..], value)
@@ -144,7 +145,6 @@ impl Linker<'_, '_> {
 
     #[inline]
     pub fn measure(&self, rule: Rule, operand: u64, here: u64) -> u64 {
-        let page = |address: u64| address & !0xfff;
         match rule.base {
             Base::Zero => operand,
             Base::Here => operand.wrapping_sub(here),
@@ -161,9 +161,4 @@ impl Linker<'_, '_> {
         let function = &self.program.references_of(record)[0];
         self.defined_at(function.symbol).wrapping_add_signed(function.addend)
     }
-}
-
-/// What debug information says for dropped code. In these two lists, 0 would end the list.
-fn tombstone(atom: &Atom) -> u64 {
-    matches!(atom.name, b".debug_ranges" | b".debug_loc").into()
 }

@@ -1,9 +1,9 @@
 //! The two symbol tables: the loader's, and the one for debuggers and profilers.
 
-use super::Put;
 use super::layout::Part;
 use super::plan::{StandIn, Value};
 use super::relocate::Linker;
+use crate::bytes::Put;
 use crate::program::{Binding, Definition, SymbolId, SymbolKind, Visibility};
 use object::elf;
 

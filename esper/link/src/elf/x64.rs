@@ -1,6 +1,7 @@
 //! x86-64, as its System V ABI defines it.
 
-use super::machine::{Base, Field, LoaderKinds, Machine, Operand::*, Range, Slot, relocations};
+use super::machine::{Base, LoaderKinds, Machine, Operand::*, Slot, relocations};
+use crate::field::{Field, Range};
 use esper_ir::Target;
 use object::elf::{self, RelocationType};
 
