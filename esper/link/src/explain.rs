@@ -1,9 +1,9 @@
 //! Says who wanted a missing symbol, and what keeps a live one.
 
-use crate::{Kind, Options};
 use crate::live::{Cause, Live};
 use crate::program::{AtomId, Binding, Definition, Program, Reference, SymbolId, Visibility, text};
 use crate::resolve::ERROR_LIMIT;
+use crate::{Kind, Options};
 use esper_ir::entity::SecondaryMap;
 use esper_ir::{Code, Diagnostic, Diagnostics, Os, abi, unknown_name};
 use rustc_hash::FxHashSet;
@@ -30,7 +30,7 @@ pub fn check_missing(program: &Program, live: &Live, options: &Options) -> Resul
     let left_to_loader = |id: SymbolId| {
         let symbol = &program.symbols[id];
         options.kind == Kind::SharedLibrary
- && options.target.os() == Os::Linux
+            && options.target.os() == Os::Linux
             && symbol.definition == Definition::None
             && symbol.visibility == Visibility::Default
             && !symbol.name.contains(&b'@')
@@ -97,13 +97,18 @@ fn check_markers(program: &Program) -> Result<(), Diagnostic> {
 }
 
 /// For each name, as C or as the object format spells it, the chain from it to a root.
-pub fn why_live(program: &Program, live: &Live, names: &[String]) -> Result<Vec<String>, Diagnostic> {
+pub fn why_live(
+    program: &Program,
+    live: &Live,
+    names: &[String],
+) -> Result<Vec<String>, Diagnostic> {
     let in_c = |id: SymbolId| {
         let name = program.symbols[id].name;
         name.strip_prefix(program.prefix.as_bytes()).unwrap_or(name)
     };
     let explain = |name: &String| {
-        let is_named = |&id: &SymbolId| [in_c(id), program.symbols[id].name].contains(&name.as_bytes());
+        let is_named =
+            |&id: &SymbolId| [in_c(id), program.symbols[id].name].contains(&name.as_bytes());
         let named = program.symbols.keys().filter(is_named);
         let answers: Vec<String> = named.map(|symbol| chain(program, live, symbol)).collect();
         if !answers.is_empty() {

@@ -33,7 +33,12 @@ pub trait Format {
     -> Result<(), Diagnostic>;
     /// Defines those undefined names that are the linker's own in this format.
     fn provide(&self, program: &mut Program, kind: Kind);
-    fn write(&self, program: &Program, live: &Live, options: &Options) -> Result<Vec<u8>, Diagnostics>;
+    fn write(
+        &self,
+        program: &Program,
+        live: &Live,
+        options: &Options,
+    ) -> Result<Vec<u8>, Diagnostics>;
 }
 
 pub fn of(target: Target) -> Result<&'static dyn Format, Diagnostic> {

@@ -31,4 +31,3 @@ pub fn records(bytes: &[u8]) -> impl Iterator<Item = Result<Record, Diagnostic>>
         Some(record.ok_or_else(|| corrupt("a record of .eh_frame has a bad length")))
     })
 }
-

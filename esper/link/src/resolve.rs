@@ -3,11 +3,11 @@
 //! An object's definition comes first. Otherwise a name comes from the first archive or shared
 //! library that offers it, wherever that stands among the objects, and last from a declared library.
 
+use crate::format::{Content, Format};
 use crate::program::{
     Atom, Binding, Class, Definition, File, FileId, Import, ImportId, Library, LibraryId, Program,
     Symbol, SymbolId, SymbolKind, Visibility, text,
 };
-use crate::format::{Content, Format};
 use crate::{Input, Kind, Options, system};
 use esper_ir::entity::SecondaryMap;
 use esper_ir::{Code, Diagnostic, Diagnostics, Os};
@@ -346,7 +346,7 @@ impl<'a> Resolver<'a> {
                         imports.keys().find(|&id| (imports[id].name, imports[id].version) == wanted)
                     };
                     let Offer { import, declared, .. } = self.offers[id];
- if let Some(import) = import.or(declared).or_else(by_version) {
+                    if let Some(import) = import.or(declared).or_else(by_version) {
                         symbol.definition = Definition::Import(import);
                         (symbol.kind, symbol.size) = (imports[import].kind, imports[import].size);
                     }

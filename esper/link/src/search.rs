@@ -163,8 +163,13 @@ fn file_names(library: &str, target: Target) -> Vec<String> {
 /// Where distributions keep the target's libraries, and GCC its own, newest GCC first.
 fn system_folders(target: Target) -> Vec<PathBuf> {
     if target.os() == Os::MacOs {
-        let folders = ["/usr/local/lib", "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk/usr/lib"];
-        return folders.into_iter().filter(|_| cfg!(target_os = "macos")).map(PathBuf::from).collect();
+        let folders =
+            ["/usr/local/lib", "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk/usr/lib"];
+        return folders
+            .into_iter()
+            .filter(|_| cfg!(target_os = "macos"))
+            .map(PathBuf::from)
+            .collect();
     }
     let cpu = if target.arch() == Arch::Arm64 { "aarch64" } else { "x86_64" };
     let (system, triple) = match target.os() {

@@ -3,9 +3,9 @@
 use super::object::symbol_kind;
 use super::{ALIGN_LIMIT, Header, section_table};
 use crate::Input;
+use crate::format::executable_as_input;
 use crate::program::{Import, SymbolKind};
 use crate::resolve::{Resolver, corrupt, unsupported};
-use crate::format::executable_as_input;
 use esper_ir::Diagnostic;
 use object::read::elf::{SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, elf};

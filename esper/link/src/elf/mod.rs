@@ -23,9 +23,9 @@ mod x64;
 
 pub use machine::Machine;
 
+use crate::format::{Content, Format, executable_as_input, other_format, wrong_target};
 use crate::live::Live;
 use crate::program::{FileId, Program};
-use crate::format::{Content, Format, executable_as_input, other_format, wrong_target};
 use crate::resolve::{Resolver, corrupt};
 use crate::{Input, Kind, Options};
 use ::object::read::elf::{FileHeader, SectionTable};
@@ -38,7 +38,12 @@ type Header = elf::FileHeader64<LE>;
 const ALIGN_LIMIT: u64 = 2 << 20;
 
 impl Format for Machine {
-    fn write(&self, program: &Program, live: &Live, options: &Options) -> Result<Vec<u8>, Diagnostics> {
+    fn write(
+        &self,
+        program: &Program,
+        live: &Live,
+        options: &Options,
+    ) -> Result<Vec<u8>, Diagnostics> {
         let machine = self;
         let plan = plan::Plan::new(program, live, options.kind, machine)?;
         let dynamic = dynamic::Dynamic::new(program, live, &plan, options);
@@ -95,4 +100,3 @@ impl Format for Machine {
 fn section_table(bytes: &[u8]) -> Result<SectionTable<'_, Header>, Diagnostic> {
     Header::parse(bytes).and_then(|header| header.sections(LE, bytes)).map_err(corrupt)
 }
-

@@ -1,14 +1,14 @@
 //! Writes the file: headers, sections, the symbol table, and the table of sections.
 
 use super::dynamic::Entry;
+use super::frames;
 use super::layout::{Access, HEADER_SIZE, Part, SEGMENT_SIZE, Section};
 use super::plan::Spot;
 use super::relocate::Linker;
 use super::symbols::{self, SYMBOL_SIZE};
-use super::frames;
 use crate::bytes::{Put, Strings};
-use crate::sections::check_file_size;
 use crate::program::Class;
+use crate::sections::check_file_size;
 use esper_ir::{Code, Diagnostic, Diagnostics};
 use object::elf::{self, SectionType};
 

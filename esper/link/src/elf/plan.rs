@@ -3,7 +3,6 @@
 
 use super::machine::{Base, Machine, Operand, Rule, Slot};
 use super::provided::OWN_RELOCATIONS;
-use crate::{Kind, explain};
 use crate::field::Field;
 use crate::live::Live;
 use crate::program::{
@@ -11,6 +10,7 @@ use crate::program::{
     Visibility,
 };
 use crate::resolve::ERROR_LIMIT;
+use crate::{Kind, explain};
 use esper_ir::entity::SecondaryMap;
 use esper_ir::{Code, Diagnostic, Diagnostics};
 use object::elf::RelocationType;
@@ -182,7 +182,13 @@ pub fn refusal(
     code: Code,
     problem: &str,
 ) -> Diagnostic {
-    code.says(explain::reference(program, atom, reference, &machine.name_of(reference.kind), problem))
+    code.says(explain::reference(
+        program,
+        atom,
+        reference,
+        &machine.name_of(reference.kind),
+        problem,
+    ))
 }
 
 type Refused = (Code, &'static str);

@@ -54,7 +54,9 @@ impl Linker<'_, '_> {
                 out.put(&padded(it.name));
             }
             let offset = if it.file_size == 0 { 0 } else { it.offset };
-            [it.size, it.address, it.file_size, offset].iter().for_each(|&it| _ = out.u32(it as u32));
+            [it.size, it.address, it.file_size, offset]
+                .iter()
+                .for_each(|&it| _ = out.u32(it as u32));
             out.put(&[0; 12]).u32(it.flags.0);
         }
         out
@@ -74,7 +76,8 @@ impl Linker<'_, '_> {
                     _ => out.u32(0).u32(names.add(symbol.name)),
                 };
                 let section = self.layout.section_of(atom);
-                let value = self.layout.address(atom) + offset - self.layout.sections[section].address;
+                let value =
+                    self.layout.address(atom) + offset - self.layout.sections[section].address;
                 let kind = if symbol.kind == SymbolKind::Function { 0x20 } else { 0 };
                 let class = match symbol.binding {
                     Binding::Local => pe::IMAGE_SYM_CLASS_STATIC,

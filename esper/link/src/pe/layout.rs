@@ -97,7 +97,12 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(program: &Program<'a>, live: &Live, plan: &Plan, kind: Kind) -> Result<Layout<'a>, Diagnostic> {
+    pub fn new(
+        program: &Program<'a>,
+        live: &Live,
+        plan: &Plan,
+        kind: Kind,
+    ) -> Result<Layout<'a>, Diagnostic> {
         let mut pieces = gather(program, live, plan)?;
         for (part, size) in [
             (Part::Thunks, plan.thunks.len() * tables::THUNK_SIZE),
@@ -125,13 +130,18 @@ impl<'a> Layout<'a> {
         layout.place_atoms(program, plan)?;
         layout.place_sections();
         if let Some(index) = layout.index(Part::BaseRelocations) {
-            let address = |&(atom, offset): &(AtomId, u32)| (layout.address(atom) + u64::from(offset)) as u32;
-            layout.base_relocations = tables::base_relocations(plan.addresses.iter().map(address).collect());
+            let address =
+                |&(atom, offset): &(AtomId, u32)| (layout.address(atom) + u64::from(offset)) as u32;
+            layout.base_relocations =
+                tables::base_relocations(plan.addresses.iter().map(address).collect());
             layout.pieces[index].size = layout.base_relocations.len() as u64;
             layout.place_sections();
         }
         if layout.image_size > IMAGE_LIMIT {
-            let message = format!("the image would take {} bytes; the limit is {IMAGE_LIMIT}", layout.image_size);
+            let message = format!(
+                "the image would take {} bytes; the limit is {IMAGE_LIMIT}",
+                layout.image_size
+            );
             return Err(Code::LinkOutOfRange.says(message));
         }
         Ok(layout)
@@ -139,7 +149,9 @@ impl<'a> Layout<'a> {
 
     fn place_atoms(&mut self, program: &Program, plan: &Plan) -> Result<(), Diagnostic> {
         for (index, piece) in self.pieces.iter_mut().enumerate() {
-            if matches!(piece.part, Part::Constructors | Part::Destructors) || piece.part > Part::Functions {
+            if matches!(piece.part, Part::Constructors | Part::Destructors)
+                || piece.part > Part::Functions
+            {
                 piece.atoms.sort_by_key(|&atom| program.atoms[atom].name);
             }
             self.places.fill(program, index, piece)?;
@@ -154,7 +166,8 @@ impl<'a> Layout<'a> {
 
     /// The loader wants no gap between sections, and none that is empty.
     fn place_sections(&mut self) {
-        (self.image_size, self.file_size) = (self.headers_size.next_multiple_of(PAGE), self.headers_size);
+        (self.image_size, self.file_size) =
+            (self.headers_size.next_multiple_of(PAGE), self.headers_size);
         self.sections.clear();
         self.section_of.clear();
         for pieces in self.pieces.chunk_by_mut(share_section) {
@@ -183,7 +196,8 @@ impl<'a> Layout<'a> {
 
     /// The address and size of a part; zeroes if it is absent.
     pub fn span(&self, part: Part) -> (u64, u64) {
-        self.index(part).map_or((0, 0), |index| (self.pieces[index].address, self.pieces[index].size))
+        self.index(part)
+            .map_or((0, 0), |index| (self.pieces[index].address, self.pieces[index].size))
     }
 
     #[inline]
@@ -202,7 +216,11 @@ fn share_section(a: &Piece, b: &Piece) -> bool {
     a.name == b.name && a.part.flags() == b.part.flags()
 }
 
-fn gather<'a>(program: &Program<'a>, live: &Live, plan: &Plan) -> Result<Vec<Piece<'a>>, Diagnostic> {
+fn gather<'a>(
+    program: &Program<'a>,
+    live: &Live,
+    plan: &Plan,
+) -> Result<Vec<Piece<'a>>, Diagnostic> {
     let mut pieces: Vec<Piece> = Vec::new();
     let mut usual = [None; Part::NamedCode as usize];
     let mut named = FxHashMap::default();
@@ -233,7 +251,10 @@ fn gather<'a>(program: &Program<'a>, live: &Live, plan: &Plan) -> Result<Vec<Pie
         let piece = &mut pieces[index];
         if piece.part.is_code() != part.is_code() {
             let file = &program.files[atom.file].name;
-            return Err(unsupported(format!("{file}: both code and data in section {}", text(name))));
+            return Err(unsupported(format!(
+                "{file}: both code and data in section {}",
+                text(name)
+            )));
         }
         piece.part = piece.part.max(part);
         piece.atoms.push(id);

@@ -13,7 +13,8 @@ use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, pe};
 
 /// The DLL is asked for by the name of its file, which is what the loader looks for.
 pub fn read_dll<'a>(resolver: &mut Resolver<'a>, input: Input<'a>) -> Result<(), Diagnostic> {
-    if object::read::pe::optional_header_magic(input.bytes) == Ok(pe::IMAGE_NT_OPTIONAL_HDR32_MAGIC) {
+    if object::read::pe::optional_header_magic(input.bytes) == Ok(pe::IMAGE_NT_OPTIONAL_HDR32_MAGIC)
+    {
         return check_machine(pe::IMAGE_FILE_MACHINE_I386);
     }
     let dll = PeFile64::parse(input.bytes).map_err(corrupt)?;
@@ -57,14 +58,19 @@ pub fn read_short_import<'a>(
 ) -> Result<(), Diagnostic> {
     let member = ImportFile::parse(bytes).map_err(corrupt)?;
     let is_code = member.import_type() == ImportType::Code;
-    add(resolver, file, Member { dll: member.dll(), export: member.import(), is_code, name: member.symbol() });
+    add(
+        resolver,
+        file,
+        Member { dll: member.dll(), export: member.import(), is_code, name: member.symbol() },
+    );
     Ok(())
 }
 
 /// GNU's tools write each import as an object with pieces of the loader's tables.
 pub fn is_long_import(bytes: &[u8]) -> bool {
     let mut offset = 0;
-    let sections = pe::ImageFileHeader::parse(bytes, &mut offset).and_then(|it| it.sections(bytes, offset));
+    let sections =
+        pe::ImageFileHeader::parse(bytes, &mut offset).and_then(|it| it.sections(bytes, offset));
     sections.is_ok_and(|sections| sections.iter().take(8).any(|it| &it.name == b".idata$7"))
 }
 
@@ -74,7 +80,11 @@ pub fn read_long_import<'a>(
     bytes: &'a [u8],
 ) -> Result<(), Diagnostic> {
     let member = long_import(resolver, bytes);
-    add(resolver, file, member.ok_or_else(|| corrupt("an import does not name its DLL or its symbol"))?);
+    add(
+        resolver,
+        file,
+        member.ok_or_else(|| corrupt("an import does not name its DLL or its symbol"))?,
+    );
     Ok(())
 }
 
@@ -92,7 +102,8 @@ fn long_import<'a>(resolver: &Resolver<'a>, bytes: &'a [u8]) -> Option<Member<'a
         slot @ ..0 => ImportName::Ordinal(slot as u16),
         _ => ImportName::Name(until_zero(section(&member, ".idata$6")?.get(2..)?)),
     };
-    let name = member.symbols().find_map(|it| it.name_bytes().ok()?.strip_prefix(POINTER_PREFIX))?;
+    let name =
+        member.symbols().find_map(|it| it.name_bytes().ok()?.strip_prefix(POINTER_PREFIX))?;
     let is_code = section(&member, ".text").is_some_and(|code| !code.is_empty());
     Some(Member { dll, export, is_code, name })
 }
@@ -104,16 +115,28 @@ fn add<'a>(resolver: &mut Resolver<'a>, file: FileId, member: Member<'a>) {
     let program = &mut resolver.program;
     let import = program.imports.push(match export {
         ImportName::Name(name) => Import::new(library, name, kind),
-        ImportName::Ordinal(number) => Import { address: number.into(), ..Import::new(library, b"", kind) },
+        ImportName::Ordinal(number) => {
+            Import { address: number.into(), ..Import::new(library, b"", kind) }
+        }
     });
-    let symbol = Symbol { file: file.into(), kind, ..Symbol::new(name, Binding::Weak, Definition::Import(import)) };
+    let symbol = Symbol {
+        file: file.into(),
+        kind,
+        ..Symbol::new(name, Binding::Weak, Definition::Import(import))
+    };
     if let Some(id) = program.find(&[POINTER_PREFIX, name].concat())
         && program.symbols[id].definition == Definition::None
     {
         let pointee = program.symbols.push(Symbol { binding: Binding::Local, ..symbol });
         let definition = provided::pointer(program, file, pointee);
         let (name, visibility) = (program.symbols[id].name, Visibility::Hidden);
-        resolver.add_global(Symbol { name, definition, visibility, kind: SymbolKind::Data, ..symbol });
+        resolver.add_global(Symbol {
+            name,
+            definition,
+            visibility,
+            kind: SymbolKind::Data,
+            ..symbol
+        });
     }
     resolver.add_global(symbol);
 }

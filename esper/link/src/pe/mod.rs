@@ -66,7 +66,11 @@ impl Format for Pe {
         }
     }
 
-    fn read_library<'a>(&self, into: &mut Resolver<'a>, input: Input<'a>) -> Result<(), Diagnostic> {
+    fn read_library<'a>(
+        &self,
+        into: &mut Resolver<'a>,
+        input: Input<'a>,
+    ) -> Result<(), Diagnostic> {
         library::read_dll(into, input)
     }
 
@@ -74,7 +78,12 @@ impl Format for Pe {
         provided::provide(program, kind);
     }
 
-    fn write(&self, program: &Program, live: &Live, options: &Options) -> Result<Vec<u8>, Diagnostics> {
+    fn write(
+        &self,
+        program: &Program,
+        live: &Live,
+        options: &Options,
+    ) -> Result<Vec<u8>, Diagnostics> {
         let plan = plan::Plan::new(program, live, options)?;
         let layout = layout::Layout::new(program, live, &plan, options.kind)?;
         output::Linker { program, live, options, plan, layout }.write()

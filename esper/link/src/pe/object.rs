@@ -2,9 +2,9 @@
 //!
 //! What a COMDAT section defines is weak, so the first copy wins and nothing reaches the others.
 
+use super::POINTER_PREFIX;
 use super::directives::Directives;
 use super::rules::{self, Base};
-use super::POINTER_PREFIX;
 use crate::bytes::number;
 use crate::program::{
     Atom, AtomId, Binding, Class, Definition, FileId, Reference, Symbol, SymbolId, SymbolKind,
@@ -63,7 +63,8 @@ pub fn read<'a, Header: CoffHeader>(
     check_strings(header, bytes)?;
     let (sections, symbols) = (Vec::with_capacity(headers.len()), vec![None; table.len()]);
     let directives = Directives::default();
-    let mut object = Object { resolver, file, bytes, headers, table, directives, sections, symbols };
+    let mut object =
+        Object { resolver, file, bytes, headers, table, directives, sections, symbols };
     for header in headers.iter() {
         let section = object.read_section(header)?;
         object.sections.push(section);
@@ -109,14 +110,18 @@ fn classify(flags: pe::SectionFlags, name: &[u8]) -> Result<Option<Class>, &'sta
     let is_writable = flags.contains(pe::IMAGE_SCN_MEM_WRITE);
     Ok(Some(match family(name) {
         [b'.', b'g', b'n', b'u', b'.', b'l', b't', b'o', ..] => return Err("-flto"),
-        _ if flags.intersects(pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_LNK_INFO) => return Ok(None),
+        _ if flags.intersects(pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_LNK_INFO) => {
+            return Ok(None);
+        }
         _ if is_code && is_writable => return Err("writable code"),
         _ if is_code && is_zero => return Err("code without contents"),
         _ if is_code => Class::Code,
         b".rsrc" => return Err("resources"),
         b".idata" | b".edata" | b".didat" => return Err("a table that the linker makes"),
         // CodeView, and the tables of Control Flow Guard.
-        b".debug" | b".gfids" | b".giats" | b".gljmp" | b".gehcont" | b".debug_frame" => return Ok(None),
+        b".debug" | b".gfids" | b".giats" | b".gljmp" | b".gehcont" | b".debug_frame" => {
+            return Ok(None);
+        }
         b".tls" => Class::ThreadData,
         _ if is_zero => Class::Zero,
         _ if name.starts_with(b".debug_") => Class::Debug,
@@ -212,8 +217,10 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             pe::IMAGE_COMDAT_SELECT_NODUPLICATES => return Ok(()),
             pe::IMAGE_COMDAT_SELECT_ASSOCIATIVE => {
                 let high = if Header::is_type_bigobj() { record.high_number.get(LE) } else { 0 };
-                let leader = self.index_of(usize::from(high) << 16 | usize::from(record.number.get(LE)))?;
-                if let [Some(leader), Some(follower)] = [leader, section].map(|it| self.sections[it].atom)
+                let leader =
+                    self.index_of(usize::from(high) << 16 | usize::from(record.number.get(LE)))?;
+                if let [Some(leader), Some(follower)] =
+                    [leader, section].map(|it| self.sections[it].atom)
                     && self.resolver.program.atoms[follower].class != Class::Debug
                 {
                     self.resolver.program.follow(leader, follower);
@@ -232,7 +239,8 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         raw: &'a Header::Symbol,
         place: &Header::Symbol,
     ) -> Result<Named, Diagnostic> {
-        let name = match raw.has_aux_section() && raw.derived_type() != pe::IMAGE_SYM_DTYPE_FUNCTION {
+        let name = match raw.has_aux_section() && raw.derived_type() != pe::IMAGE_SYM_DTYPE_FUNCTION
+        {
             true => b"",
             false => raw.name(self.table.strings()).map_err(corrupt)?,
         };
@@ -243,7 +251,8 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             _ => Binding::Local,
         };
         let name = if name.starts_with(b".weak.") { b"" } else { name };
-        let mut symbol = Symbol { file: self.file.into(), ..Symbol::new(name, binding, Definition::None) };
+        let mut symbol =
+            Symbol { file: self.file.into(), ..Symbol::new(name, binding, Definition::None) };
         if raw.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION {
             symbol.kind = SymbolKind::Function;
         }
@@ -269,12 +278,20 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             let align = self.directives.alignments.get(name).map_or(usual, |&it| it.max(usual));
             (symbol.definition, symbol.size) = (Definition::Common { align }, value.into());
         }
+        // esper gives a weak definition a section, and excludes it only for the sake of GNU ld.
+        if binding == Binding::Weak && raw.section().is_some() {
+            self.directives.hidden.remove(name);
+        }
         Ok(self.add(symbol, place.section_number() == pe::IMAGE_SYM_ABSOLUTE))
     }
 
     fn add(&mut self, mut symbol: Symbol<'a>, may_be_null: bool) -> Named {
         if symbol.binding == Binding::Local {
-            return Named { id: self.resolver.program.symbols.push(symbol), is_weak: false, own: None };
+            return Named {
+                id: self.resolver.program.symbols.push(symbol),
+                is_weak: false,
+                own: None,
+            };
         }
         let Symbol { name, definition, .. } = symbol;
         if definition == Definition::None {
@@ -286,7 +303,9 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             symbol.visibility = Visibility::Hidden;
         }
         let own = match definition {
-            Definition::Atom(atom, offset) if symbol.binding == Binding::Weak => Some((atom, offset as u32)),
+            Definition::Atom(atom, offset) if symbol.binding == Binding::Weak => {
+                Some((atom, offset as u32))
+            }
             _ => None,
         };
         Named { id: self.resolver.add_global(symbol), is_weak: may_be_null, own }
@@ -304,7 +323,11 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             let class = section.atom.map(|atom| self.resolver.program.atoms[atom].class);
             references.clear();
             for entry in entries {
-                references.push(self.reference(entry, bytes, class.is_none_or(|it| it == Class::Debug))?);
+                references.push(self.reference(
+                    entry,
+                    bytes,
+                    class.is_none_or(|it| it == Class::Debug),
+                )?);
             }
             let Some(atom) = section.atom else {
                 self.add_functions(bytes, &mut references)?;
@@ -312,7 +335,8 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             };
             if section.is_pointer
                 && bytes.len() <= 16
-                && let [only @ Reference { offset: 0, addend: 0, kind: rules::ADDRESS, .. }] = &mut references[..]
+                && let [only @ Reference { offset: 0, addend: 0, kind: rules::ADDRESS, .. }] =
+                    &mut references[..]
             {
                 only.kind = rules::DATA_POINTER;
             }
@@ -342,14 +366,20 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         let addend = if let Base::Here(rest) = base { stored - i64::from(rest) } else { stored };
         let Named { id, is_weak, own } = self.named(entry.symbol_table_index.get(LE) as usize)?;
         let symbol = match own.filter(|_| describes) {
-            Some((atom, offset)) => self.resolver.program.anchor(Definition::Atom(atom, offset.into())),
+            Some((atom, offset)) => {
+                self.resolver.program.anchor(Definition::Atom(atom, offset.into()))
+            }
             None => id,
         };
         Ok(Reference { offset, symbol, addend, kind, is_weak })
     }
 
     /// Makes each entry of `.pdata` an atom that follows its function.
-    fn add_functions(&mut self, bytes: &'a [u8], references: &mut [Reference]) -> Result<(), Diagnostic> {
+    fn add_functions(
+        &mut self,
+        bytes: &'a [u8],
+        references: &mut [Reference],
+    ) -> Result<(), Diagnostic> {
         references.sort_by_key(|reference| reference.offset);
         let is_in_place = |(index, it): (usize, &Reference)| {
             it.offset as usize == 4 * index && it.kind == rules::FROM_IMAGE
@@ -360,8 +390,10 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         let program = &mut self.resolver.program;
         for (entry, fields) in bytes.chunks(FUNCTION_SIZE).zip(references.chunks(3)) {
             if let Definition::Atom(function, _) = program.symbols[fields[0].symbol].definition {
-                let rebased = |it: &Reference| Reference { offset: it.offset % FUNCTION_SIZE as u32, ..*it };
-                let atom = Atom { align: 4, ..Atom::new(self.file, b".pdata", Class::Unwind, entry) };
+                let rebased =
+                    |it: &Reference| Reference { offset: it.offset % FUNCTION_SIZE as u32, ..*it };
+                let atom =
+                    Atom { align: 4, ..Atom::new(self.file, b".pdata", Class::Unwind, entry) };
                 let atom = program.add_atom(atom, fields.iter().map(rebased));
                 program.follow(function, atom);
             }

@@ -39,7 +39,9 @@ impl Linker<'_, '_> {
                 Part::Code | Part::NamedCode => bytes.fill(TRAP),
                 Part::Thunks => bytes.copy_from_slice(&tables::thunks(plan, piece.address, slots)),
                 Part::Exports => {
-                    bytes.copy_from_slice(&tables::exports(program, plan, piece.address, |id| self.address(id)));
+                    bytes.copy_from_slice(&tables::exports(program, plan, piece.address, |id| {
+                        self.address(id)
+                    }));
                 }
                 Part::Imports => bytes.copy_from_slice(&imports),
                 Part::Slots => bytes.copy_from_slice(&lists),
@@ -85,7 +87,12 @@ impl Linker<'_, '_> {
                 && errors.len() < ERROR_LIMIT
             {
                 let problem = format!("{problem}: {}", value as i64);
-                errors.push(Code::LinkOutOfRange.says(rules::explain(self.program, id, reference, &problem)));
+                errors.push(Code::LinkOutOfRange.says(rules::explain(
+                    self.program,
+                    id,
+                    reference,
+                    &problem,
+                )));
             }
         }
     }
@@ -108,7 +115,9 @@ impl Linker<'_, '_> {
             // A call to a missing weak function faults in the headers.
             Base::Here(_) if definition == Definition::None => here.wrapping_neg(),
             Base::Here(_) => address.wrapping_sub(here),
-            Base::Section => address.wrapping_sub(section().map_or(0, |it| self.layout.sections[it].address)),
+            Base::Section => {
+                address.wrapping_sub(section().map_or(0, |it| self.layout.sections[it].address))
+            }
             Base::SectionNumber => section().map_or(0, |it| it as u64 + 1),
         }
     }

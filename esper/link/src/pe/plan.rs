@@ -5,7 +5,9 @@ use super::provided::DESTRUCTORS;
 use super::rules::{self, Base};
 use crate::field::Field;
 use crate::live::Live;
-use crate::program::{Atom, AtomId, Class, Definition, ImportId, Program, Reference, SymbolId, SymbolKind, text};
+use crate::program::{
+    Atom, AtomId, Class, Definition, ImportId, Program, Reference, SymbolId, SymbolKind, text,
+};
 use crate::resolve::{ERROR_LIMIT, unsupported};
 use crate::{Kind, Options};
 use esper_ir::{Code, Diagnostic, Diagnostics};
@@ -32,7 +34,11 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(program: &Program<'a>, live: &Live, options: &Options) -> Result<Plan<'a>, Diagnostics> {
+    pub fn new(
+        program: &Program<'a>,
+        live: &Live,
+        options: &Options,
+    ) -> Result<Plan<'a>, Diagnostics> {
         let usual = if options.kind == Kind::Executable { "a.exe" } else { "a.dll" };
         let own_name = options.soname.as_deref().unwrap_or(usual).to_owned();
         let mut plan = Plan { own_name, ..Plan::default() };
@@ -43,7 +49,9 @@ impl<'a> Plan<'a> {
                 if let Err(problem) = plan.satisfy(program, id, atom, reference)
                     && errors.len() < ERROR_LIMIT
                 {
-                    errors.push(Code::LinkUnsupported.says(rules::explain(program, id, reference, problem)));
+                    errors.push(
+                        Code::LinkUnsupported.says(rules::explain(program, id, reference, problem)),
+                    );
                 }
             }
         }
@@ -66,11 +74,15 @@ impl<'a> Plan<'a> {
             Definition::Import(import) => {
                 let is_data = program.imports[import].kind == SymbolKind::Data;
                 self.slots.insert(import, 0);
-                if reference.kind == rules::IMPORT_POINTER || reference.kind == rules::DATA_POINTER && is_data {
+                if reference.kind == rules::IMPORT_POINTER
+                    || reference.kind == rules::DATA_POINTER && is_data
+                {
                     self.pointers.insert(id, import);
                     return Ok(());
                 } else if is_data {
-                    return Err("cannot reach data in a DLL; load its address in code, as dllimport does");
+                    return Err(
+                        "cannot reach data in a DLL; load its address in code, as dllimport does",
+                    );
                 }
                 let next = self.thunks.len() as u32;
                 self.thunks.entry(import).or_insert(next);
@@ -78,7 +90,9 @@ impl<'a> Plan<'a> {
             _ if base == Base::Zero || field == Field::NONE => return Ok(()),
             // A call to a missing weak function never runs.
             Definition::None if is_branch(atom, reference) => return Ok(()),
-            _ => return Err("cannot reach a fixed address, such as null, from an image that moves"),
+            _ => {
+                return Err("cannot reach a fixed address, such as null, from an image that moves");
+            }
         }
         match (base, field) {
             (Base::Zero, Field::WORD) => self.addresses.push((id, reference.offset)),
@@ -91,7 +105,9 @@ impl<'a> Plan<'a> {
     fn number_slots(&mut self, program: &Program<'a>) {
         let dll_of = |id: ImportId| program.libraries[program.imports[id].library].soname;
         let mut imports: Vec<ImportId> = self.slots.keys().copied().collect();
-        imports.sort_by_cached_key(|&id| (dll_of(id).to_ascii_lowercase(), program.imports[id].name, id));
+        imports.sort_by_cached_key(|&id| {
+            (dll_of(id).to_ascii_lowercase(), program.imports[id].name, id)
+        });
         let mut next = 0;
         for of_dll in imports.chunk_by(|&a, &b| dll_of(a).eq_ignore_ascii_case(dll_of(b))) {
             self.slots.extend(of_dll.iter().copied().zip(next..));
@@ -101,7 +117,8 @@ impl<'a> Plan<'a> {
     }
 
     fn list_exports(&mut self, program: &Program, live: &Live) -> Result<(), Diagnostic> {
-        let is_in_image = |&id: &SymbolId| matches!(program.symbols[id].definition, Definition::Atom(..));
+        let is_in_image =
+            |&id: &SymbolId| matches!(program.symbols[id].definition, Definition::Atom(..));
         self.exports = live.exports.iter().filter(is_in_image).collect();
         self.exports.sort_unstable_by_key(|&id| program.symbols[id].name);
         if self.exports.len() > EXPORT_LIMIT {

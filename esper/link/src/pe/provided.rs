@@ -2,7 +2,9 @@
 
 use super::{POINTER_PREFIX, rules};
 use crate::Kind;
-use crate::program::{Atom, AtomId, Class, Definition, File, FileId, Place, Program, Reference, SymbolId};
+use crate::program::{
+    Atom, AtomId, Class, Definition, File, FileId, Place, Program, Reference, SymbolId,
+};
 
 /// The directory of thread-locals, which MinGW's library has.
 pub const THREAD_DIRECTORY: &[u8] = b"_tls_used";
@@ -64,7 +66,10 @@ const AT_IMAGE_START: [&[u8]; 4] = [
 /// The definition of `__imp_NAME`, given `NAME`.
 pub fn pointer(program: &mut Program, file: FileId, pointee: SymbolId) -> Definition {
     let atom = Atom { align: 8, ..Atom::new(file, b".rdata", Class::ReadOnly, &[0; 8]) };
-    Definition::Atom(program.add_atom(atom, [Reference::new(0, rules::IMPORT_POINTER, pointee, 0)]), 0)
+    Definition::Atom(
+        program.add_atom(atom, [Reference::new(0, rules::IMPORT_POINTER, pointee, 0)]),
+        0,
+    )
 }
 
 pub fn provide(program: &mut Program, kind: Kind) {

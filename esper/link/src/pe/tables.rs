@@ -63,7 +63,12 @@ pub fn exports_size(program: &Program, plan: &Plan) -> usize {
 }
 
 /// At `start`: the directory, and then by name the addresses, pointers to the names, and ordinals.
-pub fn exports(program: &Program, plan: &Plan, start: u64, address: impl Fn(SymbolId) -> u64) -> Vec<u8> {
+pub fn exports(
+    program: &Program,
+    plan: &Plan,
+    start: u64,
+    address: impl Fn(SymbolId) -> u64,
+) -> Vec<u8> {
     let count = plan.exports.len() as u32;
     let addresses = start as u32 + EXPORT_DIRECTORY_SIZE as u32;
     let [pointers, ordinals, own_name] = [4, 8, 10].map(|size| addresses + size * count);

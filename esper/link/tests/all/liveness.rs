@@ -45,14 +45,17 @@ fn why_live_gives_the_chain_to_a_root() {
         .c("int leaf(void); int (*table[])(void) = {leaf}; int dead() { return leaf(); }
         int main() { return table[0](); }");
     let second = shop.c("int leaf() { return 0; } __attribute__((retain, used)) int pinned;");
-    let why_live = ["leaf", "dead", "pinned", "laef"].map(str::to_owned).to_vec();
-    let linked = shop.link_with(&[&first, &second], &Options { why_live, ..shop.options(&[]) });
+    let explain = |names: &[&str]| {
+        let why_live = names.iter().map(|&name| name.to_owned()).collect();
+        shop.link_with(&[&first, &second], &Options { why_live, ..shop.options(&[]) })
+    };
     let expected = [
         "'leaf' in 2.o is live\n  kept by 'table' in 1.o\n  kept by 'main' in 1.o\n  \
          kept by '_start' in start.o\n  which is the entry point",
         "'dead' in 1.o is not linked: nothing live refers to it",
         "'pinned' in 2.o is live\n  which is always kept",
-        "unknown symbol 'laef'; did you mean 'leaf'?",
     ];
-    assert_eq!(linked.unwrap().why_live, expected);
+    assert_eq!(explain(&["leaf", "dead", "pinned"]).unwrap().why_live, expected);
+    let nearest = "unknown symbol 'laef'; did you mean 'leaf'?";
+    assert_refused(explain(&["laef"]), Code::LinkUndefined, &[nearest]);
 }

@@ -1,4 +1,4 @@
-//! Links objects of gcc, clang and esper for both targets, and runs the results.
+//! Links objects of gcc, clang and esper for each target, and runs the results.
 
 mod bad_input;
 mod debugging;
@@ -7,3 +7,4 @@ mod liveness;
 mod own_objects;
 mod shop;
 mod symbols;
+mod windows;

@@ -1,6 +1,6 @@
 //! Compilers, a folder to work in, and a way to run what was linked.
 
-use esper_ir::{Code, Diagnostics, Target};
+use esper_ir::{Code, Diagnostics, Os, Target};
 use esper_link::{DeclaredLibrary, Input, Kind, Linked, Options};
 use esper_testing::has;
 use object::read::elf::ElfFile64;
@@ -34,6 +34,11 @@ _start_dynamic: mov x5, x0; ldr x1, [sp]; add x2, sp, 8; mov x6, sp; mov x3, 0; 
   adrp x0, :got:main; ldr x0, [x0, :got_lo12:main]; bl __libc_start_main
 #endif
 "#;
+
+const WINDOWS_START: &str = "int main(); __declspec(dllimport) void ExitProcess(int);
+    void mainCRTStartup() { ExitProcess(main()); }";
+
+pub const MINGW: &str = "x86_64-w64-mingw32-gcc";
 
 /// A child that starts while a program is being written would hold it open, and so unrunnable.
 static WRITING: RwLock<()> = RwLock::new(());
@@ -69,7 +74,14 @@ pub struct Shop {
 
 impl Shop {
     fn new(target: Target, compiler: &'static [&'static str]) -> Option<Shop> {
-        let can_run = target == Target::HOST || has("qemu-aarch64") && has("aarch64-linux-gnu-gcc");
+        let can_run = match target {
+            _ if target == Target::HOST => true,
+            Target::X86_64Windows => has("wine") && has(MINGW) && has("llvm-readobj-22"),
+            Target::Arm64MacOs | Target::X86_64MacOs => {
+                has("ld64.lld-22") && has("llvm-objdump-22")
+            }
+            _ => has("qemu-aarch64") && has("aarch64-linux-gnu-gcc"),
+        };
         let folder = TempDir::new().unwrap();
         (can_run && has(compiler[0])).then(|| Shop { target, compiler, folder, count: 0.into() })
     }
@@ -95,6 +107,26 @@ impl Shop {
         let native = Shop::new(Target::HOST, &["clang-22"]);
         let cross = Shop::new(Target::Arm64Linux, &["clang-22", "--target=aarch64-linux-gnu"]);
         Shop::targets().chain(native).chain(cross)
+    }
+
+    pub fn mingw() -> Option<Shop> {
+        Shop::new(Target::X86_64Windows, &[MINGW])
+    }
+
+    /// Both gcc and clang for Windows.
+    pub fn windows() -> impl Iterator<Item = Shop> {
+        let clang = Shop::new(Target::X86_64Windows, &["clang-22", "--target=x86_64-w64-mingw32"]);
+        Shop::mingw().into_iter().chain(clang)
+    }
+
+    /// What a tool of LLVM 22 says of a file, in which it must find nothing to warn of.
+    pub fn inspect(&self, command: &str, bytes: &[u8]) -> String {
+        self.save("inspected", bytes);
+        let (tool, arguments) = command.split_once(' ').unwrap();
+        let script = format!("{tool}-22 {arguments} inspected 2>warnings; echo $? >>warnings");
+        let text = self.tool(&["sh", "-c", &script]);
+        assert_eq!(String::from_utf8_lossy(&self.load("warnings").bytes), "0\n", "{command}");
+        text
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -140,16 +172,20 @@ impl Shop {
     }
 
     pub fn archive(&self, name: &str, members: &[&File]) -> File {
-        let mut command = vec!["ar", "rcs", name];
+        let mut command =
+            vec![if self.target.os() == Os::Linux { "ar" } else { "llvm-ar-22" }, "rcs", name];
         command.extend(members.iter().map(|member| member.name.as_str()));
         self.tool(&command);
         self.load(name)
     }
 
     pub fn start(&self) -> &'static File {
-        static BUILT: [OnceLock<File>; 2] = [OnceLock::new(), OnceLock::new()];
-        let built = &BUILT[usize::from(self.target == Target::HOST)];
-        built.get_or_init(|| self.compile("start.S", "", START))
+        static BUILT: [OnceLock<File>; Target::ALL.len()] = [const { OnceLock::new() }; _];
+        BUILT[self.target as usize].get_or_init(|| match self.target.os() {
+            Os::Windows => self.compile("start.c", "", WINDOWS_START),
+            Os::MacOs => self.compile("start.c", "", ""),
+            _ => self.compile("start.S", "", START),
+        })
     }
 
     /// Options for an executable that starts in [`START`], with these `-l` names.
@@ -183,13 +219,23 @@ impl Shop {
     }
 
     pub fn run(&self, linked: &Linked) -> (i32, String) {
-        self.save("program", &linked.bytes);
-        self.run_saved("program")
+        let name = if self.target.os() == Os::Windows { "program.exe" } else { "program" };
+        self.save(name, &linked.bytes);
+        self.run_saved(name)
     }
 
     pub fn run_saved(&self, name: &str) -> (i32, String) {
         let mut command = Command::new(self.path(name));
-        if self.target != Target::HOST {
+        if self.target.os() == Os::Windows {
+            // With these settings an empty folder will do for a prefix, and Wine starts no services.
+            fs::create_dir_all(self.path("wine")).unwrap();
+            command = Command::new("wine");
+            command.arg(self.path(name)).env("WINEPREFIX", self.path("wine"));
+            command.env("TMPDIR", self.folder.path()).env("WINEDEBUG", "-all");
+            command
+                .env("WINEBOOTSTRAPMODE", "1")
+                .env("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d");
+        } else if self.target != Target::HOST {
             command = Command::new("qemu-aarch64");
             command.args(["-L", "/usr/aarch64-linux-gnu"]).arg(self.path(name));
         }
@@ -211,7 +257,8 @@ pub fn parse(linked: &Linked) -> ElfFile64<'_, LittleEndian> {
 }
 
 pub fn defines(linked: &Linked, name: &str) -> bool {
-    parse(linked).symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined())
+    let file = object::File::parse(&*linked.bytes).unwrap();
+    file.symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined())
 }
 
 /// The link fails with this code first, and the message holds each of the words.
