@@ -2,13 +2,19 @@
 
 use crate::{Backend, Options};
 use esper_ir::{Code, Diagnostic, Diagnostics, Linkage, Os, Target, Type, Unit, abi};
-use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked};
+use esper_link::{DeclaredLibrary, FileBytes, Input, Kind, Linked, Replacement};
 use esper_runtime::{DYNAMIC_ENTRY, Flavor, Part, is_system_name, system_libraries};
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-/// What `cc` would add on Linux. The linker reads them only if a symbol is missing without them.
-const DEFAULT_LIBRARIES: [&str; 3] = ["c", "m", "gcc_s"];
+/// What `cc` would add. The linker reads them only if a symbol is missing without them.
+fn default_libraries(target: Target) -> &'static [&'static str] {
+    match target.os() {
+        Os::Linux => &["c", "m", "gcc_s"],
+        Os::Windows => &["mingwex", "gcc", "gcc_eh", "msvcrt", "kernel32", "mingw32"],
+        Os::MacOs | Os::None => &[],
+    }
+}
 
 /// Links objects with the runtime, and an executable with an entry point that calls `main`.
 ///
@@ -75,39 +81,22 @@ impl Linker {
             let symbols = library.symbols().map(str::to_owned).collect();
             DeclaredLibrary { soname: library.name.to_owned(), symbols }
         }));
-        match self.target.os() {
-            Os::Windows => self.link_with(&self.without_libc, inputs, &options),
-            Os::MacOs => self.link_with(&self.with_libc, inputs, &options),
-            Os::Linux | Os::None => self.link_for_linux(inputs, options),
-        }
-    }
-
-    fn link_for_linux(
-        &self,
-        inputs: &[Input],
-        mut options: esper_link::Options,
-    ) -> Result<Linked, Diagnostics> {
+        options.defaults.extend(default_libraries(self.target).iter().map(|&name| name.to_owned()));
         options.dynamic_entry.get_or_insert_with(|| DYNAMIC_ENTRY.to_owned());
-        options.defaults.extend(DEFAULT_LIBRARIES.map(str::to_owned));
-        // Only a link tells whether the program has the C library. If it has, the runtime's
-        // stand-ins must not displace that library's functions.
-        if options.kind == Kind::Executable {
-            let linked = self.link_with(&self.without_libc, inputs, &options)?;
-            if !linked.is_dynamic {
-                return Ok(linked);
-            }
-        }
-        self.link_with(&self.with_libc, inputs, &options)
-    }
 
-    fn link_with(
-        &self,
-        support: &LazyArchive,
-        inputs: &[Input],
-        options: &esper_link::Options,
-    ) -> Result<Linked, Diagnostics> {
-        let runtime = [self.input(&self.core)?, self.input(support)?];
-        esper_link::link(&[inputs, &runtime].concat(), options)
+        let with_libc = || self.input(&self.with_libc);
+        let (support, replacement) = match (self.target.os(), options.kind) {
+            (Os::Windows, _) => (self.input(&self.without_libc)?, None),
+            // Only the link tells whether the program has the C library. If it has, the runtime's
+            // stand-ins must not displace that library's functions.
+            (Os::Linux, Kind::Executable) => {
+                let archive = self.input(&self.without_libc)?;
+                (archive, Some(Replacement { archive, make: &with_libc }))
+            }
+            _ => (with_libc()?, None),
+        };
+        let inputs = [inputs, &[self.input(&self.core)?, support]].concat();
+        esper_link::link_replacing(&inputs, &options, replacement)
     }
 
     fn input<'a>(&self, archive: &'a LazyArchive) -> Result<Input<'a>, Diagnostic> {

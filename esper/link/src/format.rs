@@ -17,6 +17,10 @@ pub trait Format {
     fn prefix(&self) -> &'static str {
         ""
     }
+    /// Another name under which the index of an archive may list the member that defines `name`.
+    fn listed_as(&self, _name: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
     /// Of a file that serves several processors, the part for this one.
     fn slice<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], Diagnostic> {
         Ok(bytes)

@@ -278,7 +278,7 @@ impl<'a> Resolver<'a> {
         while let Some(&symbol) = self.wanted.get(next) {
             next += 1;
             if self.program.symbols[symbol].definition == Definition::None
-                && let Some((archive, offset)) = self.offers[symbol].member
+                && let Some((archive, offset)) = self.member_for(symbol)
                 && !self.taken.contains_key(&(archive, offset))
             {
                 self.taken.insert((archive, offset), self.program.files.next_key());
@@ -297,6 +297,15 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(())
+    }
+
+    fn member_for(&self, symbol: SymbolId) -> Option<(u32, u32)> {
+        let Offer { member, import, .. } = self.offers[symbol];
+        if member.is_some() || import.is_some() {
+            return member;
+        }
+        let listed = self.format.listed_as(self.program.symbols[symbol].name)?;
+        self.offers[self.program.find(&listed)?].member
     }
 
     fn drop_stand_ins(&mut self) {

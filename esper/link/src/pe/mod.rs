@@ -40,6 +40,11 @@ fn check_machine(machine: pe::Machine) -> Result<(), Diagnostic> {
 }
 
 impl Format for Pe {
+    /// An import library lists a variable only by its pointer.
+    fn listed_as(&self, name: &[u8]) -> Option<Vec<u8>> {
+        Some([POINTER_PREFIX, name].concat())
+    }
+
     fn identify(&self, bytes: &[u8]) -> Result<Content, Diagnostic> {
         match bytes {
             [0x64, 0x86, ..] => Ok(Content::Object),

@@ -231,7 +231,10 @@ impl Shop {
             fs::create_dir_all(self.path("wine")).unwrap();
             command = Command::new("wine");
             command.arg(self.path(name)).env("WINEPREFIX", self.path("wine"));
-            command.env("TMPDIR", self.folder.path()).env("WINEDEBUG", "-all");
+            command
+                .stderr(std::process::Stdio::null())
+                .env("TMPDIR", self.folder.path())
+                .env("WINEDEBUG", "-all");
             command
                 .env("WINEBOOTSTRAPMODE", "1")
                 .env("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d");

@@ -23,7 +23,7 @@ fn c_links_with_no_library_at_hand() {
             __attribute__((constructor(300))) void late() { order = order * 10 + 2; }
             __attribute__((section(\"list$a\"))) int first = 1;
             __attribute__((section(\"list$z\"))) int last = 3;
-            int deep(int at) { volatile char big[7 << 20]; big[at] = 9; return big[at]; }
+            __attribute__((noinline)) int deep(int at) { volatile char big[7 << 20]; big[at] = 9; return big[at]; }
             int main() {
                 volatile double half = 2.5; int list = 0;
                 for (int *volatile p = &first; p <= &last; p++) if (*p) list = list * 10 + *p;
