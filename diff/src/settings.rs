@@ -14,6 +14,8 @@ pub struct Settings {
     pub features: Option<Features>,
     /// The functions that a mixed lane gives to its second back end.
     pub split: Option<Vec<String>>,
+    /// The seed of the problem that a linking lane solves.
+    pub link: Option<u32>,
 }
 
 impl Settings {
@@ -50,7 +52,16 @@ impl FromStr for Settings {
                     settings.split =
                         Some(items.map(|name| name.trim_start_matches('$').into()).collect())
                 }
-                _ => return Err(unknown_name("setting", key, ["passes", "features", "split"])),
+                "link" => {
+                    settings.link = Some(list.parse().map_err(|_| format!("'{list}' is no seed"))?)
+                }
+                _ => {
+                    return Err(unknown_name(
+                        "setting",
+                        key,
+                        ["passes", "features", "split", "link"],
+                    ));
+                }
             }
         }
         Ok(settings)
@@ -65,6 +76,7 @@ impl fmt::Display for Settings {
             self.passes.as_ref().map(|passes| format!("passes={}", passes.join(","))),
             self.features.map(|features| format!("features={features}")),
             self.split.as_ref().map(|names| format!("split={}", symbols(names).join(","))),
+            self.link.map(|seed| format!("link={seed}")),
         ];
         f.write_str(&settings.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }

@@ -177,7 +177,7 @@ impl Engine for Batched {
 
     fn draw(&self, unit: &Unit, rng: &mut fastrand::Rng, era: u64) -> Settings {
         let split = self.toolchain.partner.as_ref().map(|_| split::random(unit, rng));
-        Settings { passes: None, features: self.toolchain.draw_features(era), split }
+        Settings { features: self.toolchain.draw_features(era), split, ..Settings::default() }
     }
 
     fn listing(&self, unit: &Unit, settings: &Settings) -> Option<Listing> {

@@ -2,6 +2,7 @@
 
 use super::Toolchain;
 use super::toolchain::{refused, scratch_file};
+use crate::inspect;
 use crate::lanes::Trouble;
 use crate::lanes::tools::Words;
 use crate::process::{self, STACK_SIZE};
@@ -68,7 +69,11 @@ impl Toolchain {
             _ => {}
         }
         let linker = self.linker.get_or_init(|| Linker::new(self.target, self.flavor, self.prefix));
-        Ok(scratch_file(&name, &linker.link(&inputs, &options).map_err(refused)?.bytes)?)
+        let linked = linker.link(&inputs, &options).map_err(refused)?;
+        if self.debug_info {
+            inspect::image(&linked.bytes, self.target)?;
+        }
+        Ok(scratch_file(&name, &linked.bytes)?)
     }
 
     fn link_system(

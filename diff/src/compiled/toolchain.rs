@@ -3,6 +3,7 @@
 use super::disassembly::disassemble;
 use super::{Link, Runner, recording};
 use crate::config::Language;
+use crate::inspect::{self, Maker};
 use crate::lanes::tools::{self, Words};
 use crate::lanes::{Listing, Trouble};
 use crate::outcome::{Failure, Kind};
@@ -188,8 +189,23 @@ impl Toolchain {
         Ok(Listing { file_name: file_name.to_owned(), text: text.map_err(refused)? })
     }
 
-    /// An object file.
+    /// An object file. One with debug information is inspected.
     pub fn compile(
+        &self,
+        compiler: &Compiler,
+        unit: &Unit,
+        features: Features,
+    ) -> Result<Vec<u8>, Trouble> {
+        let object = self.translate(compiler, unit, features)?;
+        if self.debug_info {
+            let is_own = matches!(compiler, Compiler::Native(_));
+            let maker = if is_own { Maker::Esper } else { Maker::Outside };
+            inspect::object(&object, unit, &self.options(features), maker)?;
+        }
+        Ok(object)
+    }
+
+    fn translate(
         &self,
         compiler: &Compiler,
         unit: &Unit,
@@ -264,7 +280,7 @@ impl Toolchain {
         match self.compiler {
             Compiler::Outside(language, _) => self.source(language, unit, features).ok(),
             Compiler::Native(_) => {
-                let object = self.compile(&self.compiler, unit, features).ok()?;
+                let object = self.translate(&self.compiler, unit, features).ok()?;
                 Some(Listing {
                     file_name: "unit.s".into(),
                     text: disassemble(&object, self.target.arch())?,

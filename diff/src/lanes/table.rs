@@ -10,6 +10,7 @@ use super::tools::{self, Words, words};
 use super::{Engine, Lane, Missing};
 use crate::compiled::{Batched, Compiler, Link, Runner, Toolchain, WholeProgram};
 use crate::config::{Config, LaneConfig, Language};
+use crate::linking::Linking;
 use anyhow::{Result, bail};
 use esper::ir::OptLevel::{O0, O2};
 use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64};
@@ -44,6 +45,7 @@ const BUILT_IN: &[Row] = &[
     Row("x64-guarded", "x64", 16, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
+    Row("arm64-debug", "arm64", 32, Standard, "the same with -g", || batched(Toolchain { debug_info: true, ..native(ARM64, O2)? })),
     Row("arm64-guarded", "arm64", 64, Standard, "the same with each allocation at the very end of a mapping", || guarded(ARM64)),
     Row("arm64-long", "arm64", 64, Standard, "the same with 32 KiB of padding, which a bit test barely crosses", || stretched(BIT_TEST_REACH)),
     Row("arm64-far", "arm64", 256, Standard, "the same with 1 MiB, which other branches barely cross", || stretched(CONDITIONAL_REACH)),
@@ -56,6 +58,7 @@ const BUILT_IN: &[Row] = &[
     Row("c", "c", 64, PLAIN, "C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
     Row("c-opt", "c", 256, PLAIN, "C at -O2", || batched(outside(HOST, c(HOST, &["-O2"])?)?)),
     Row("c-after-opt", "c", 128, Standard, "esper's -O2, then C at -O0", || batched(outside(HOST, c(HOST, &["-O0"])?)?)),
+    Row("c-debug", "c", 256, PLAIN, "C with -g", || batched(Toolchain { debug_info: true, ..outside(HOST, c(HOST, &["-O0", "-g"])?)? })),
     Row("c-sanitize", "c", 512, PLAIN, "C under the address and undefined-behaviour sanitizers", sanitized),
     Row("llvm", "llvm", 32, PLAIN, "LLVM at -O0", || batched(outside(HOST, llvm(HOST, "-O0")?)?)),
     Row("llvm-opt", "llvm", 256, PLAIN, "LLVM at -O2", || batched(outside(HOST, llvm(HOST, "-O2")?)?)),
@@ -67,6 +70,8 @@ const BUILT_IN: &[Row] = &[
     Row("system-link", "link", 32, PLAIN, "esper's objects through the system's linker", || batched(Toolchain { link: Link::System(tools::linker(HOST)?), ..native(HOST, O0)? })),
     Row("shared", "link", 32, PLAIN, "esper's shared libraries, loaded by the system", || shared(HOST)),
     Row("arm64-shared", "link", 128, PLAIN, "the same on arm64", || shared(ARM64)),
+    Row("linking", "link", 512, PLAIN, "made-up C programs with archives and shared libraries, and links that must fail", || linking(HOST)),
+    Row("arm64-linking", "link", 1024, PLAIN, "the same on arm64", || linking(ARM64)),
 
     Row("mixed-c", "mixed", 256, PLAIN, "functions split between esper and gcc -O1", || mixed(X64, c(X64, &["-O1"])?)),
     Row("mixed-llvm", "mixed", 256, Standard, "functions split between esper and LLVM -O1", || mixed(X64, llvm(X64, "-O1")?)),
@@ -146,6 +151,12 @@ fn stretched(reach: u64) -> Built {
 
 fn shared(target: Target) -> Built {
     batched(Toolchain { link: Link::SharedLibrary(tools::linker(target)?), ..native(target, O0)? })
+}
+
+fn linking(target: Target) -> Built {
+    let (toolchain, gcc) = (native(target, O0)?, tools::cc(target)?);
+    let tools = [toolchain.tools(), gcc.clone()].concat();
+    Ok((Box::new(Linking::new(toolchain, gcc)), tools))
 }
 
 /// Our linker joins the two sides, so it meets the objects of other compilers too.

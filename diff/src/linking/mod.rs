@@ -1,0 +1,216 @@
+//! The lanes that give the linker what no unit can: objects of another compiler with thread-locals,
+//! constructors, groups and rival definitions, in archives and shared libraries, and wrong inputs.
+
+mod problem;
+mod solve;
+mod spoil;
+
+use crate::compiled::Toolchain;
+use crate::lanes::interpreted::Interpreted;
+use crate::lanes::tools::Words;
+use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
+use crate::outcome::{Failure, Kind};
+use crate::process;
+use crate::settings::Settings;
+use crate::worker::watch;
+use anyhow::{Context, Result, anyhow, ensure};
+use esper::ir::{CodegenOptions, Diagnostics, Target, Unit, abi};
+use esper::link::{self, Input, Linked};
+use fastrand::Rng;
+use problem::{Problem, Start};
+use solve::Solution;
+use std::cell::OnceCell;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// One unit in this many brings a problem, which takes as long as a batch of them.
+const PROBLEM_RATE: u8 = 8;
+
+const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Linking {
+    /// It runs the programs.
+    toolchain: Toolchain,
+    gcc: Words,
+    linker: esper::Linker,
+    has_static_libc: OnceCell<bool>,
+}
+
+impl Linking {
+    pub fn new(toolchain: Toolchain, gcc: Words) -> Linking {
+        let linker = esper::Linker::new(toolchain.target, toolchain.flavor, abi::PREFIX);
+        Linking { toolchain, gcc, linker, has_static_libc: OnceCell::new() }
+    }
+
+    fn problem(&self, rng: &mut Rng) -> Problem {
+        let has_static_libc = self.has_static_libc.get_or_init(|| {
+            let mut ask = process::command(&self.gcc);
+            let answer = process::run(ask.arg("-print-file-name=libc.a"), TOOL_TIMEOUT);
+            answer.is_ok_and(|answer| answer.stdout.starts_with(b"/"))
+        });
+        Problem::new(rng, self.toolchain.target.arch(), *has_static_libc)
+    }
+
+    fn workshop(&self) -> Result<Workshop<'_>> {
+        let folder = watch::scratch().join("linking");
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Workshop { toolchain: &self.toolchain, gcc: &self.gcc, linker: &self.linker, folder })
+    }
+}
+
+impl Engine for Linking {
+    fn run(&self, batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
+        for seed in batch.iter().filter_map(|subject| subject.settings.link) {
+            let rng = &mut Rng::with_seed(seed.into());
+            let (problem, workshop) = (self.problem(rng), self.workshop()?);
+            workshop.spoil(&problem, &workshop.solve(&problem, rng)?, rng)?;
+        }
+        // A unit only carries its problem through the campaign.
+        Interpreted::AsItIs.run(batch)
+    }
+
+    fn self_test(&self) -> Option<Result<(), String>> {
+        let solved = self
+            .workshop()
+            .map_err(Trouble::from)
+            .and_then(|workshop| workshop.solve(&Problem::failing(), &mut Rng::with_seed(0)));
+        Some(match solved {
+            Err(Trouble::Failed(failure)) if failure.gist().contains("a step fails") => Ok(()),
+            Err(Trouble::Failed(failure)) => Err(failure.details("")),
+            Err(Trouble::Broken(error)) => Err(format!("{error:#}")),
+            Ok(_) => Err("it did not notice a step that fails".into()),
+        })
+    }
+
+    fn heeds(&self, settings: &Settings) -> bool {
+        settings.link.is_some()
+    }
+
+    fn draw(&self, _unit: &Unit, rng: &mut Rng, _era: u64) -> Settings {
+        Settings { link: (rng.u8(..PROBLEM_RATE) == 0).then(|| rng.u32(..)), ..Settings::default() }
+    }
+
+    fn listing(&self, _unit: &Unit, settings: &Settings) -> Option<Listing> {
+        let modules = self.problem(&mut Rng::with_seed(settings.link?.into())).modules;
+        let file = |(index, module): (usize, problem::Module)| {
+            format!(
+                "/* module{index}.c: {:?}, {} */\n{}\n",
+                module.role,
+                module.flags.join(" "),
+                module.source
+            )
+        };
+        Some(Listing {
+            file_name: "modules.c".into(),
+            text: modules.into_iter().enumerate().map(file).collect(),
+        })
+    }
+}
+
+fn wrong(what: impl std::fmt::Display) -> Trouble {
+    Failure::of_compiler(Kind::Mismatch, format!("error: {what}")).into()
+}
+
+/// The folder of one problem, and the tools that work in it.
+struct Workshop<'a> {
+    toolchain: &'a Toolchain,
+    gcc: &'a Words,
+    linker: &'a esper::Linker,
+    folder: PathBuf,
+}
+
+impl Workshop<'_> {
+    fn read(&self, name: &str) -> Result<Vec<u8>> {
+        fs::read(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let write = |path: &Path| {
+            let _ = fs::remove_file(path);
+            fs::write(path, bytes)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o700))
+        };
+        write(&self.folder.join(name)).with_context(|| format!("cannot write {name}"))
+    }
+
+    fn tool(&self, command: &[String], arguments: &[&str]) -> Result<process::Finished> {
+        let mut command = process::command(command);
+        command.args(arguments).current_dir(&self.folder).env("TMPDIR", &self.folder);
+        process::run(command.env("LC_ALL", "C"), TOOL_TIMEOUT)
+    }
+
+    /// It may refuse a library that esper linked, which is a finding.
+    fn cc(&self, arguments: &[&str]) -> Result<(), Trouble> {
+        let finished = self.tool(self.gcc, arguments)?;
+        match finished.code() {
+            Some(0) => Ok(()),
+            _ => Err(wrong(format!("gcc fails\n{}: {}", arguments.join(" "), finished.describe()))),
+        }
+    }
+
+    fn archive(&self, name: &str, members: &[String]) -> Result<()> {
+        let members: Vec<_> = members.iter().map(String::as_str).collect();
+        let finished = self.tool(&["ar", "rcs", name].map(str::to_owned), &members)?;
+        ensure!(finished.code() == Some(0), "ar: {}", finished.describe());
+        Ok(())
+    }
+
+    fn compile(&self, name: &str, text: &str) -> Result<()> {
+        self.compile_for(self.toolchain.target, name, text)
+    }
+
+    /// An object from the text of a unit.
+    fn compile_for(&self, target: Target, name: &str, text: &str) -> Result<()> {
+        let mut unit = esper::ir::parse(text, name)?;
+        unit.layout_for(target);
+        let object = esper::native::compile(&unit, &CodegenOptions::new(target));
+        self.write(name, &object.map_err(|error| anyhow!(error))?)
+    }
+
+    fn options(&self, kind: link::Kind) -> link::Options {
+        link::Options {
+            search_paths: vec![self.folder.clone()],
+            run_paths: vec!["$ORIGIN".to_owned()],
+            ..link::Options::new(self.toolchain.target, kind)
+        }
+    }
+
+    fn link(&self, problem: &Problem, solution: &Solution) -> Result<Linked, Diagnostics> {
+        let read = |name: &String| link::FileBytes::read(&self.folder.join(name));
+        let files = solution.inputs.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+        let inputs: Vec<_> =
+            solution.inputs.iter().zip(&files).map(|(name, bytes)| Input { name, bytes }).collect();
+        match problem.start {
+            Start::StaticLibc => link::link(&inputs, &solution.options),
+            _ => self.linker.link(&inputs, &solution.options),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lanes::table;
+
+    #[test]
+    fn problems_of_each_kind_are_solved() {
+        let folder = tempfile::tempdir().unwrap();
+        watch::set_scratch(folder.path());
+        let lanes = table::lanes(&Default::default(), Some(&["linking".to_owned()])).unwrap();
+        let engine = lanes[0].engine();
+        assert_eq!(engine.self_test(), Some(Ok(())));
+        for start in [Start::Bare, Start::StaticLibc, Start::Dynamic] {
+            let starts = |&seed: &u32| {
+                Problem::new(&mut Rng::with_seed(seed.into()), Target::HOST.arch(), true).start
+                    == start
+            };
+            let settings = &Settings { link: (0..).find(starts), ..Settings::default() };
+            let (program, expected, patience) = Default::default();
+            let subject = Subject { program, expected, settings, longest_run: 0, patience };
+            engine.run(vec![subject]).unwrap();
+        }
+    }
+}
