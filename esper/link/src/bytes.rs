@@ -1,5 +1,7 @@
 //! Little-endian fields and string tables.
 
+use gimli::leb128::write::Leb128;
+
 /// The `N` bytes at `offset`, if there are so many.
 #[inline]
 pub fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
@@ -22,6 +24,11 @@ pub fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+/// `name` in a field of `N` bytes, cut short if it is longer.
+pub fn padded<const N: usize>(name: &[u8]) -> [u8; N] {
+    std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
+}
+
 /// Appends little-endian fields.
 pub trait Put {
     fn put(&mut self, bytes: &[u8]) -> &mut Self;
@@ -37,12 +44,24 @@ pub trait Put {
     fn u64(&mut self, value: u64) -> &mut Self {
         self.put(&value.to_le_bytes())
     }
+
+    fn uleb(&mut self, value: u64) -> &mut Self {
+        self.put(Leb128::unsigned(value).bytes())
+    }
+
+    /// Zeroes up to a multiple of `align`.
+    fn pad(&mut self, align: usize) -> &mut Self;
 }
 
 impl Put for Vec<u8> {
     #[inline]
     fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.extend_from_slice(bytes);
+        self
+    }
+
+    fn pad(&mut self, align: usize) -> &mut Self {
+        self.resize(self.len().next_multiple_of(align), 0);
         self
     }
 }

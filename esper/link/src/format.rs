@@ -3,7 +3,7 @@
 use crate::live::Live;
 use crate::program::{FileId, Program};
 use crate::resolve::{Resolver, unsupported};
-use crate::{Input, Kind, Options, elf, pe};
+use crate::{Input, Kind, Options, elf, macho, pe};
 use esper_ir::{Code, Diagnostic, Diagnostics, Target};
 
 pub enum Content {
@@ -51,6 +51,8 @@ pub fn of(target: Target) -> Result<&'static dyn Format, Diagnostic> {
     }
     match target {
         Target::X86_64Windows => Ok(&pe::Pe),
+        Target::Arm64MacOs => Ok(&macho::ARM64),
+        Target::X86_64MacOs => Ok(&macho::X86_64),
         _ => Err(Code::LinkUnsupported.says(format!("there is no linker for {target}"))),
     }
 }

@@ -19,6 +19,7 @@ mod field;
 mod format;
 mod frames;
 mod live;
+mod macho;
 mod pe;
 mod program;
 mod resolve;
@@ -140,11 +141,11 @@ pub fn link_replacing(
     replacement: Option<Replacement>,
 ) -> Result<Linked, Diagnostics> {
     let format = format::of(options.target)?;
-    let entry = [format.prefix(), &options.entry].concat();
+    let names = bumpalo::Bump::new();
     let mut files = search::Files::new(inputs, options)?;
     let mut has_defaults_left = !options.defaults.is_empty();
     loop {
-        let mut resolver = resolve::resolve(files.inputs(), &entry, options, format)?;
+        let mut resolver = resolve::resolve(files.inputs(), &names, options, format)?;
         let mut live = live::mark(&resolver.program, options.kind);
         if has_defaults_left && !live.missing.is_empty() {
             has_defaults_left = false;

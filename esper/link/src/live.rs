@@ -2,6 +2,7 @@
 
 use crate::Kind;
 use crate::program::{Atom, AtomId, Class, Definition, LibraryId, Program, SymbolId, SymbolKind};
+use crate::system::LIB_SYSTEM;
 use esper_ir::entity::{EntitySet, SecondaryMap};
 use std::collections::VecDeque;
 
@@ -97,6 +98,12 @@ fn mark_from(program: &Program, kind: Kind, entry: Option<SymbolId>) -> Live {
     for (id, atom) in &program.atoms {
         if atom.is_root {
             marker.keep(id, Cause::Root);
+        }
+    }
+    // Whatever runs on macOS loads this library.
+    for (id, library) in &program.libraries {
+        if library.soname == LIB_SYSTEM.as_bytes() {
+            marker.need(id);
         }
     }
     marker.spread();

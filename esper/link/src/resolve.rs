@@ -9,6 +9,7 @@ use crate::program::{
     Symbol, SymbolId, SymbolKind, Visibility, text,
 };
 use crate::{Input, Kind, Options, system};
+use bumpalo::Bump;
 use esper_ir::entity::SecondaryMap;
 use esper_ir::{Code, Diagnostic, Diagnostics, Os};
 use object::read::archive::{ArchiveFile, ArchiveOffset};
@@ -32,6 +33,7 @@ struct Offer {
 /// A name that only an untaken member offers stays in the program, as an undefined symbol.
 pub struct Resolver<'a> {
     pub program: Program<'a>,
+    pub names: &'a Bump,
     options: &'a Options,
     format: &'static dyn Format,
     archives: Vec<(Input<'a>, ArchiveFile<'a>)>,
@@ -45,15 +47,16 @@ pub struct Resolver<'a> {
     duplicates: Diagnostics,
 }
 
-/// `entry` is [`Options::entry`] as the format spells it.
+/// `names` holds those names that no file spells out.
 pub fn resolve<'a>(
     inputs: impl Iterator<Item = Input<'a>> + Clone,
-    entry: &'a str,
+    names: &'a Bump,
     options: &'a Options,
     format: &'static dyn Format,
 ) -> Result<Resolver<'a>, Diagnostics> {
     let mut resolver = Resolver {
         program: Program::default(),
+        names,
         options,
         format,
         archives: Vec::new(),
@@ -72,7 +75,7 @@ pub fn resolve<'a>(
         resolver.add(input).map_err(|error| in_file(input.name, error))?;
     }
     if options.kind == Kind::Executable {
-        resolver.want_entries(entry);
+        resolver.want_entries();
     }
     resolver.settle()?;
     Ok(resolver)
@@ -262,7 +265,8 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn want_entries(&mut self, entry: &'a str) {
+    fn want_entries(&mut self) {
+        let entry = self.names.alloc_str(&[self.program.prefix, &self.options.entry].concat());
         let entry = self.program.intern(entry.as_bytes());
         let Options { dynamic_entry, target, .. } = self.options;
         let dynamic = dynamic_entry.as_ref().filter(|_| target.os() == Os::Linux);

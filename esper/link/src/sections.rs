@@ -6,6 +6,7 @@ use esper_ir::{Code, Diagnostic};
 
 const MEMORY_LIMIT: u64 = 1 << 40;
 const FILE_LIMIT: u64 = 2 << 30;
+const SPAN_LIMIT: u64 = (2 << 30) - (1 << 20);
 const OFFSET_BITS: u32 = 48;
 
 /// `Part` says what it is in its format. One without atoms is filled by the linker itself.
@@ -116,6 +117,15 @@ pub fn check_count(sections: usize, limit: usize) -> Result<(), Diagnostic> {
 pub fn check_file_size(size: u64) -> Result<(), Diagnostic> {
     if size > FILE_LIMIT {
         let message = format!("the output would take {size} bytes; the limit is {FILE_LIMIT}");
+        return Err(Code::LinkOutOfRange.says(message));
+    }
+    Ok(())
+}
+
+/// For formats in which a signed offset of 32 bits must reach across the image.
+pub fn check_span(size: u64) -> Result<(), Diagnostic> {
+    if size > SPAN_LIMIT {
+        let message = format!("the image would take {size} bytes; the limit is {SPAN_LIMIT}");
         return Err(Code::LinkOutOfRange.says(message));
     }
     Ok(())

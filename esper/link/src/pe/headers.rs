@@ -5,7 +5,7 @@ use super::output::Linker;
 use super::provided::THREAD_DIRECTORY;
 use super::tables::IMPORT_DESCRIPTOR_SIZE;
 use crate::Kind;
-use crate::bytes::Put;
+use crate::bytes::{Put, padded};
 use crate::program::{Binding, Class, Definition, SymbolKind};
 use object::pe;
 
@@ -39,19 +39,15 @@ impl Names {
     }
 }
 
-fn padded(name: &[u8]) -> [u8; NAME_SIZE] {
-    std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
-}
-
 impl Linker<'_, '_> {
     /// The table of sections. Only a section that is not loaded can have a long name.
     pub fn section_headers(&self, names: &mut Names) -> Vec<u8> {
         let mut out = Vec::new();
         for it in &self.layout.sections {
             if it.name.len() > NAME_SIZE && it.flags.contains(pe::IMAGE_SCN_MEM_DISCARDABLE) {
-                out.put(&padded(format!("/{}", names.add(it.name)).as_bytes()));
+                out.put(&padded::<NAME_SIZE>(format!("/{}", names.add(it.name)).as_bytes()));
             } else {
-                out.put(&padded(it.name));
+                out.put(&padded::<NAME_SIZE>(it.name));
             }
             let offset = if it.file_size == 0 { 0 } else { it.offset };
             [it.size, it.address, it.file_size, offset]
@@ -72,7 +68,7 @@ impl Linker<'_, '_> {
                 && self.program.atoms[atom].class != Class::Debug
             {
                 match symbol.name.len() {
-                    ..=NAME_SIZE => out.put(&padded(symbol.name)),
+                    ..=NAME_SIZE => out.put(&padded::<NAME_SIZE>(symbol.name)),
                     _ => out.u32(0).u32(names.add(symbol.name)),
                 };
                 let section = self.layout.section_of(atom);

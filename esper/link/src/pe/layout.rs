@@ -9,14 +9,12 @@ use crate::live::Live;
 use crate::program::{AtomId, Class, Program, text};
 use crate::resolve::unsupported;
 use crate::sections::{self, Places};
-use esper_ir::{Code, Diagnostic};
+use esper_ir::Diagnostic;
 use object::pe;
 use rustc_hash::FxHashMap;
 
 pub const PAGE: u64 = 4 << 10;
 pub const SECTOR: u64 = 512;
-/// So that a 32-bit distance spans the image.
-const IMAGE_LIMIT: u64 = (2 << 30) - (1 << 20);
 /// What the loader takes.
 const SECTION_LIMIT: usize = 96;
 
@@ -137,13 +135,7 @@ impl<'a> Layout<'a> {
             layout.pieces[index].size = layout.base_relocations.len() as u64;
             layout.place_sections();
         }
-        if layout.image_size > IMAGE_LIMIT {
-            let message = format!(
-                "the image would take {} bytes; the limit is {IMAGE_LIMIT}",
-                layout.image_size
-            );
-            return Err(Code::LinkOutOfRange.says(message));
-        }
+        sections::check_span(layout.image_size)?;
         Ok(layout)
     }
 

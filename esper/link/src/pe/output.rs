@@ -9,7 +9,6 @@ use crate::Options;
 use crate::live::Live;
 use crate::program::{Atom, AtomId, Class, Definition, Program, Reference, SymbolId};
 use crate::resolve::ERROR_LIMIT;
-use crate::sections::check_file_size;
 use esper_ir::{Code, Diagnostics};
 
 const TRAP: u8 = 0xcc;
@@ -26,7 +25,6 @@ pub struct Linker<'p, 'a> {
 impl Linker<'_, '_> {
     pub fn write(&self) -> Result<Vec<u8>, Diagnostics> {
         let Linker { program, plan, layout, .. } = self;
-        check_file_size(layout.file_size)?;
         // Room that stays unused costs nothing, and the symbols then need no second copy of it all.
         let mut out = Vec::with_capacity(layout.file_size as usize + 32 * program.symbols.len());
         out.resize(layout.file_size as usize, 0);

@@ -35,8 +35,7 @@ pub fn imports(program: &Program, plan: &Plan, start: u64, slots: u64) -> (Vec<u
     // A name starts at an even address, after a hint, for which 0 will do.
     let mut add_name = |hint: &[u8], name: &[u8]| {
         let address = names_at + names.len() as u64;
-        let end = names.put(hint).put(name).len() + 1;
-        names.resize(end.next_multiple_of(2), 0);
+        names.put(hint).put(name).put(&[0]).pad(2);
         address
     };
     for (dll, imports) in &plan.dlls {
@@ -93,12 +92,11 @@ pub fn base_relocations(mut addresses: Vec<u32>) -> Vec<u8> {
     let mut out = Vec::new();
     for words in addresses.chunk_by(|a, b| a & !PAGE_MASK == b & !PAGE_MASK) {
         let size = (8 + 2 * words.len()).next_multiple_of(4);
-        let end = out.len() + size;
         out.u32(words[0] & !PAGE_MASK).u32(size as u32);
         for word in words {
             out.u16(pe::IMAGE_REL_BASED_DIR64.0 << 12 | (word & PAGE_MASK) as u16);
         }
-        out.resize(end, 0);
+        out.pad(4);
     }
     out
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod debugging;
 mod dynamic;
 mod liveness;
+mod macos;
 mod own_objects;
 mod shop;
 mod symbols;

@@ -74,14 +74,14 @@ pub struct Shop {
 
 impl Shop {
     fn new(target: Target, compiler: &'static [&'static str]) -> Option<Shop> {
-        let can_run = match target {
-            _ if target == Target::HOST => true,
-            Target::X86_64Windows => has("wine") && has(MINGW) && has("llvm-readobj-22"),
-            Target::Arm64MacOs | Target::X86_64MacOs => {
-                has("ld64.lld-22") && has("llvm-objdump-22")
-            }
-            _ => has("qemu-aarch64") && has("aarch64-linux-gnu-gcc"),
+        let tools: &[&str] = match target.os() {
+            Os::Windows => &["wine", MINGW, "llvm-objdump-22"],
+            Os::MacOs => &["ld64.lld-22", "llvm-objdump-22"],
+            _ => &[],
         };
+        let can_run = tools.iter().all(|tool| has(tool))
+            && (target.arch() == Target::HOST.arch()
+                || has("qemu-aarch64") && has("aarch64-linux-gnu-gcc"));
         let folder = TempDir::new().unwrap();
         (can_run && has(compiler[0])).then(|| Shop { target, compiler, folder, count: 0.into() })
     }
@@ -117,6 +117,30 @@ impl Shop {
     pub fn windows() -> impl Iterator<Item = Shop> {
         let clang = Shop::new(Target::X86_64Windows, &["clang-22", "--target=x86_64-w64-mingw32"]);
         Shop::mingw().into_iter().chain(clang)
+    }
+
+    /// clang for both processors.
+    pub fn macos() -> impl Iterator<Item = Shop> {
+        let arm64 = Shop::new(Target::Arm64MacOs, &["clang-22", "--target=arm64-apple-macos11"]);
+        let x86_64 =
+            Shop::new(Target::X86_64MacOs, &["clang-22", "--target=x86_64-apple-macos10.15"]);
+        [arm64, x86_64].into_iter().flatten()
+    }
+
+    /// The harness's stand-in for macOS, which runs the executable that it is given.
+    fn loader(&self) -> Command {
+        static BUILT: [OnceLock<File>; 2] = [OnceLock::new(), OnceLock::new()];
+        let is_native = self.target.arch() == Target::HOST.arch();
+        let built = BUILT[usize::from(is_native)].get_or_init(|| {
+            let source = esper_testing::repository("diff/src/compiled/loader/loader.c");
+            let compiler = if is_native { "cc" } else { "aarch64-linux-gnu-gcc" };
+            self.tool(&[compiler, "-static", source.to_str().unwrap(), "-lm", "-o", "loader"]);
+            self.load("loader")
+        });
+        let loader = self.save("loader", &built.bytes);
+        let mut command = Command::new(if is_native { "env" } else { "qemu-aarch64" });
+        command.arg(loader);
+        command
     }
 
     /// What a tool of LLVM 22 says of a file, in which it must find nothing to warn of.
@@ -238,6 +262,9 @@ impl Shop {
             command
                 .env("WINEBOOTSTRAPMODE", "1")
                 .env("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d");
+        } else if self.target.os() == Os::MacOs {
+            command = self.loader();
+            command.arg(self.path(name));
         } else if self.target != Target::HOST {
             command = Command::new("qemu-aarch64");
             command.args(["-L", "/usr/aarch64-linux-gnu"]).arg(self.path(name));
