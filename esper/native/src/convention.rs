@@ -70,6 +70,7 @@ impl Arguments<'_> {
         Arguments { convention, regs_taken: [0; 2], stack_end: convention.shadow_size }
     }
 
+    #[inline]
     pub fn place(&mut self, ty: Type) -> Passed {
         let bank = Bank::of(ty) as usize;
         let Some(&reg) = self.convention.arguments[bank].get(self.regs_taken[bank]) else {
@@ -88,6 +89,7 @@ impl Arguments<'_> {
         }
     }
 
+    #[inline]
     fn place_on_stack(&mut self, ty: Type, is_packed: bool) -> Passed {
         let size = if is_packed && ty.bits() < 64 { ty.bytes() } else { 8 };
         let offset = self.stack_end.next_multiple_of(size);
