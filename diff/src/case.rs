@@ -52,7 +52,7 @@ impl From<Program> for Case {
 
 /// Each whole-line comment of the form `; key: value`, with its place.
 pub fn directives(text: &str) -> impl Iterator<Item = (Loc, &str, &str)> {
-    text.trim_start_matches('\u{feff}').lines().zip(1..).filter_map(|(line, number)| {
+    esper::ir::text::lines(text).zip(1..).filter_map(|(line, number)| {
         let (key, value) = line.trim().strip_prefix(';')?.split_once(':')?;
         Some((Loc { source: 0, line: number, column: 1 }, key.trim(), value.trim()))
     })

@@ -133,7 +133,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     let name = path.to_string_lossy();
     let bytes = match &*name {
         "-" => ir::text::read_file(Ok(std::io::stdin()), &name),
-        _ => ir::text::read_file(std::fs::File::open(path), &name),
+        _ => ir::text::read_path(path),
     };
     bytes.map_err(|error| anyhow::anyhow!(error.message))
 }

@@ -4,7 +4,8 @@ use crate::body;
 use crate::stream::{Corrupt, OUT_OF_RANGE, Read, Reader, Writer};
 use esper_ir::entity::EntityRef;
 use esper_ir::{
-    DeclKind, Global, Init, Linkage, Signature, Source, Target, Type, TypeDef, Types, Unit, limits,
+    Code, DeclKind, Global, Init, Linkage, Signature, Source, Target, Type, TypeDef, Types, Unit,
+    limits,
 };
 
 const LINKAGES: [Linkage; 4] = [Linkage::Export, Linkage::Private, Linkage::Weak, Linkage::Extern];
@@ -150,6 +151,7 @@ fn read_type(input: &mut Reader, types: &mut Types) -> Read<()> {
     let next = types.iter().len();
     match if name.is_empty() { types.intern(def) } else { types.define(name, def) } {
         Ok(ty) if ty.index() == next => Ok(()),
+        Err(error) if error.code == Code::BuildLimit => Err(Corrupt(&"a type is past a limit")),
         _ => Err(Corrupt(&"a type is not valid, or is listed twice")),
     }
 }

@@ -4,7 +4,7 @@ mod body;
 mod decls;
 mod stream;
 
-use esper_ir::{Code, Diagnostics, Unit, verify};
+use esper_ir::{Code, Diagnostics, Unit, limits, verify};
 use stream::{Corrupt, Read, Reader, Writer};
 
 /// Its first byte cannot start UTF-8 text.
@@ -37,6 +37,7 @@ pub fn deserialize(bytes: &[u8]) -> Result<Unit, Diagnostics> {
     if !is_archive(bytes) {
         return Err(Code::ArchiveCorrupt.says("this is not an esper archive").into());
     }
+    limits::check_file_size(bytes.len(), "this archive")?;
     if let Some(version) = field(bytes, 4).map(u32::from_le_bytes).filter(|&it| it > VERSION) {
         let message = format!("this archive has version {version}, but this esper reads {VERSION}");
         return Err(Code::ArchiveVersion.says(message).into());
@@ -45,8 +46,10 @@ pub fn deserialize(bytes: &[u8]) -> Result<Unit, Diagnostics> {
         Code::ArchiveCorrupt.says(format!("this archive is corrupt: {why}"))
     };
     let unit = read(bytes).map_err(|Corrupt(why)| corrupt(&why))?;
-    verify(&unit)
-        .map_err(|errors| corrupt(&format!("{}: {}", errors[0].code, errors[0].message)))?;
+    verify(&unit).map_err(|errors| match &errors[0] {
+        error if error.code == Code::BuildLimit => error.code.says(&error.message),
+        error => corrupt(&format!("{}: {}", error.code, error.message)),
+    })?;
     Ok(unit)
 }
 

@@ -149,8 +149,13 @@ impl<'a> Reader<'a> {
     /// A number of items still to come, each of which takes a byte at least.
     #[inline(always)]
     pub fn count(&mut self) -> Read<usize> {
+        self.count_of(1)
+    }
+
+    #[inline(always)]
+    pub fn count_of(&mut self, least_size: usize) -> Read<usize> {
         let count = self.u32()? as usize;
-        if count <= self.bytes.len() { Ok(count) } else { Err(TRUNCATED) }
+        if count <= self.bytes.len() / least_size { Ok(count) } else { Err(TRUNCATED) }
     }
 
     /// Whether it refers to anything is for the verifier to say.

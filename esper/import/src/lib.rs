@@ -11,7 +11,8 @@ mod module;
 mod state;
 mod wasi;
 
-use esper_ir::{Diagnostic, Symbol, Type, Unit};
+use esper_ir::limits::{self, Allowance};
+use esper_ir::{Code, Diagnostic, Diagnostics, Symbol, Type, Unit};
 use module::Module;
 use state::State;
 pub use wasi::fixed_wasi_answer;
@@ -19,7 +20,7 @@ pub use wasi::fixed_wasi_answer;
 /// The most pages of 64 KiB that a memory gets. Growing to this size fits a 32-bit address space.
 pub const MAX_PAGES: u64 = 1 << 14;
 
-/// The most entries in a table.
+/// The most entries in all the tables of a module.
 pub const MAX_TABLE_SIZE: u64 = 1 << 20;
 
 /// Which modules to accept.
@@ -108,12 +109,19 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Unit, Diagnostic> {
 
 /// [`import`] for a caller that needs another dialect, or the module's interface.
 pub fn translate(bytes: &[u8], name: &str, dialect: Dialect) -> Result<Imported, Diagnostic> {
+    limits::check_file_size(bytes.len(), "this module")?;
     let translated = || {
         let (module, bodies) = Module::read(bytes, dialect)?;
+        let mut allowance = Allowance::for_file_of(bytes.len());
+        for &(_, function) in &module.exports {
+            let signature = &module.function_type(function).signature;
+            allowance.spend(signature.params.len() + signature.results.len());
+        }
+        allowance.check(Code::ImportLimit)?;
         let mut unit = Unit::new(name);
         let entries = entries::declare(&module, &mut unit.decls)?;
         let state = State::declare(&module, &mut unit)?;
-        let writes_tables = body::translate_all(&module, &state, bodies, &mut unit)?;
+        let writes_tables = body::translate_all(&module, &state, bodies, allowance, &mut unit)?;
         let release = state.define_release(&mut unit)?;
         let instantiate = state.define_instantiate(&module, writes_tables, release, &mut unit)?;
         let mut imported = entries.define(&module, &state, unit, instantiate, release)?;
@@ -124,6 +132,10 @@ pub fn translate(bytes: &[u8], name: &str, dialect: Dialect) -> Result<Imported,
         Refusal::Diagnostic(diagnostic) => diagnostic,
         Refusal::Invalid(error) => features::explain(bytes, dialect, &error),
     })
+}
+
+fn internal(errors: Diagnostics) -> Diagnostic {
+    Code::CodegenInternal.says(format!("in the importer: {errors}"))
 }
 
 enum Refusal {

@@ -1,6 +1,7 @@
 //! The helpers that are written in IR text. A unit gets only those that it reaches.
 
-use esper_ir::{Code, Decls, Diagnostic, Linkage, Signature, Symbol, Unit, abi, text};
+use crate::internal;
+use esper_ir::{Decls, Diagnostic, Linkage, Signature, Symbol, Unit, abi, text};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -54,7 +55,6 @@ pub fn link(unit: &mut Unit) -> Result<(), Diagnostic> {
             unit.decls[symbol].linkage = Linkage::Export;
         }
     }
-    let internal = |errors| Code::CodegenInternal.says(format!("in the importer: {errors}"));
     let helpers = esper_ir::parse(&text, "<import>").map_err(internal)?;
     for symbol in unit.absorb(helpers).map_err(internal)?.values() {
         if !unit.decls[*symbol].name().starts_with(abi::PREFIX) {

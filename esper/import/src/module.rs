@@ -275,8 +275,10 @@ impl<'a> Module<'a> {
     }
 
     fn add_table(&mut self, size: u64, filling: Reference) -> Result<(), Diagnostic> {
-        if size > MAX_TABLE_SIZE {
-            let message = format!("a table has {size} entries; the limit is {MAX_TABLE_SIZE}");
+        let total =
+            self.tables.iter().fold(size, |sum, table| sum.saturating_add(table.len() as u64));
+        if total > MAX_TABLE_SIZE {
+            let message = format!("the tables have {total} entries; the limit is {MAX_TABLE_SIZE}");
             return Err(Code::ImportLimit.says(message));
         }
         self.tables.push(vec![filling; size as usize]);

@@ -1,12 +1,12 @@
 //! The symbols that hold an instance, and the functions that set it up and take it down.
 
 use crate::entries::symbol_name;
-use crate::library;
 use crate::module::{Module, Origin, PAGE_BITS, Reference};
+use crate::{internal, library};
 use esper_ir::Type::{I8, I32, I64, Ptr};
 use esper_ir::{
-    Builder, Code, Decls, Diagnostic, Global, Init, Linkage, SigRef, Signature, Symbol, TypeDef,
-    TypeRef, Unit,
+    Builder, Decls, Diagnostic, Global, Init, Linkage, SigRef, Signature, Symbol, TypeDef, TypeRef,
+    Unit,
 };
 
 /// The fields of a table's entry after the function's address.
@@ -243,7 +243,6 @@ pub fn define_body(
 ) -> Result<(), Diagnostic> {
     let mut builder = Builder::new(&unit.decls, symbol);
     build(&mut builder, &unit.decls);
-    let internal = |errors| Code::CodegenInternal.says(format!("in the importer: {errors}"));
     unit.define(symbol, builder.into_unverified().map_err(internal)?);
     Ok(())
 }

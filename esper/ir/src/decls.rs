@@ -1,6 +1,6 @@
 //! Everything in a unit but its function bodies: types, signatures, symbols and sources.
 
-use crate::{Callee, Code, Diagnostic, Global, Loc, Type, Types, text};
+use crate::{Callee, Code, Diagnostic, Global, Loc, Type, Types, suggestion, text};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -163,15 +163,21 @@ impl Decls {
     /// The function with this name, for a call at `loc`.
     pub fn find_callee(&self, name: &str, loc: Loc) -> Result<Symbol, Diagnostic> {
         self.find(name).filter(|&symbol| self[symbol].is_function()).ok_or_else(|| {
-            let message = format!("call to undeclared function '{name}'; declare it first");
-            Code::BuildUnknownCallee.at(loc, message)
+            let functions = self.symbols.values().filter(|decl| decl.is_function());
+            let advice = suggestion("$", name, functions.map(Decl::name));
+            let advice = advice.as_deref().unwrap_or("; declare it first");
+            Code::BuildUnknownCallee
+                .at(loc, format!("call to undeclared function '{name}'{advice}"))
         })
     }
 
     /// The symbol with this name, for an address taken at `loc`.
     pub fn find_addressed(&self, name: &str, loc: Loc) -> Result<Symbol, Diagnostic> {
-        self.find(name)
-            .ok_or_else(|| Code::BuildUnknownSymbol.at(loc, format!("'${name}' is not declared")))
+        self.find(name).ok_or_else(|| {
+            let advice = suggestion("$", name, self.symbols.values().map(Decl::name));
+            let message = format!("'${name}' is not declared{}", advice.unwrap_or_default());
+            Code::BuildUnknownSymbol.at(loc, message)
+        })
     }
 
     pub fn symbols(&self) -> &PrimaryMap<Symbol, Decl> {

@@ -242,16 +242,27 @@ pub fn unknown_name<'a>(
     name: &str,
     known: impl IntoIterator<Item = &'a str>,
 ) -> String {
-    let reach = name.len().div_ceil(3).min(8);
-    let nearest = known
+    format!("unknown {kind} '{name}'{}", suggestion("", name, known).unwrap_or_default())
+}
+
+/// "; did you mean '…'?" with `sigil` and the nearest of the `known` names, if one is near.
+pub fn suggestion<'a>(
+    sigil: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    // A distance takes time in the square of the length.
+    const LONGEST_TYPED: usize = 64;
+    let reach = (name.len() <= LONGEST_TYPED).then(|| name.len().div_ceil(3).min(8))?;
+    let distance = |candidate: &str| match name.eq_ignore_ascii_case(candidate) {
+        true => 0,
+        false => strsim::osa_distance(name, candidate),
+    };
+    let (distance, nearest) = known
         .into_iter()
-        .filter(|candidate| name.len().abs_diff(candidate.len()) <= reach)
-        .map(|candidate| (strsim::osa_distance(name, candidate), candidate))
-        .min_by_key(|&(distance, _)| distance);
-    match nearest {
-        Some((distance, candidate)) if distance <= reach => {
-            format!("unknown {kind} '{name}'; did you mean '{candidate}'?")
-        }
-        _ => format!("unknown {kind} '{name}'"),
-    }
+        .filter(|&candidate| candidate != name && name.len().abs_diff(candidate.len()) <= reach)
+        .map(|candidate| (distance(candidate), candidate))
+        .min_by_key(|&(distance, _)| distance)?;
+    (distance <= reach && distance < name.len())
+        .then(|| format!("; did you mean '{sigil}{nearest}'?"))
 }

@@ -103,10 +103,18 @@ fn immediate_dominators(cfg: &Cfg) -> Vec<usize> {
         }
         lowest[node] = semi[node];
     }
+    // Jumps of skew-binary lengths make each climb of the finished tree logarithmic.
+    let (mut jump, mut depth) = (ancestor, lowest);
+    (jump[0], depth[0]) = (0, 0);
     for node in 1..count {
-        while idom[node] > semi[node] {
-            idom[node] = idom[idom[node]];
+        let mut up = idom[node];
+        while up > semi[node] {
+            up = if jump[up] > semi[node] { jump[up] } else { idom[up] };
         }
+        let (far, farther) = (jump[up], jump[jump[up]]);
+        let is_even = depth[up] - depth[far] == depth[far] - depth[farther];
+        (idom[node], jump[node], depth[node]) =
+            (up, if is_even { farther } else { up }, depth[up] + 1);
     }
     idom
 }

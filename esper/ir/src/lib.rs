@@ -28,7 +28,7 @@ pub use cfg::{Cfg, Predecessor};
 /// Dense maps and sets keyed by [`Value`], [`Block`], [`Symbol`] and the other indices.
 pub use cranelift_entity as entity;
 pub use decls::{Decl, DeclKind, Decls, Linkage, SigRef, Signature, Source, Symbol};
-pub use diag::{Code, Diagnostic, Diagnostics, Loc, Severity, Sink, unknown_name};
+pub use diag::{Code, Diagnostic, Diagnostics, Loc, Severity, Sink, suggestion, unknown_name};
 pub use dominators::Dominators;
 pub use function::{Block, BlockData, Function};
 pub use global::{Global, Image, Init, Pointer};

@@ -142,6 +142,8 @@ struct Entry {
     def: TypeDef,
     name: Option<String>,
     depth: u32,
+    /// How many parts its definition has in text, where those without names are written out.
+    written_parts: u64,
     /// With 4-byte and with 8-byte pointers.
     layouts: [Layout; 2],
 }
@@ -153,6 +155,7 @@ pub struct Types {
     unnamed: FxHashMap<TypeDef, TypeRef>,
     named: FxHashMap<String, TypeRef>,
     pointer_size: u32,
+    written_parts: u64,
 }
 
 impl Default for Types {
@@ -162,6 +165,7 @@ impl Default for Types {
             unnamed: FxHashMap::default(),
             named: FxHashMap::default(),
             pointer_size: 8,
+            written_parts: 0,
         };
         for ty in Type::ALL {
             types.push(TypeDef::Scalar(ty), None).expect("scalars are valid types");
@@ -202,13 +206,25 @@ impl Types {
             return Err(Code::BuildMisuse.says("a part of this type belongs to another unit"));
         }
         let depth = def.parts().iter().map(|&part| self.entries[part].depth + 1).max().unwrap_or(0);
+        let unnamed =
+            def.parts().iter().map(|&part| &self.entries[part]).filter(|it| it.name.is_none());
+        let written_parts =
+            def.parts().len() as u64 + unnamed.map(|it| it.written_parts).sum::<u64>();
         let layouts = [self.lay_out(&def, 4), self.lay_out(&def, 8)];
         match layouts[1].size {
             0 => Err(Code::BuildEmptyType.says("a struct or array cannot be empty")),
             size if size > limits::TYPE_SIZE => Err(Code::BuildLimit
                 .says(format!("this type is larger than {} bytes", limits::TYPE_SIZE))),
             _ if depth > limits::TYPE_DEPTH => Err(Self::too_deep()),
-            _ => Ok(self.entries.push(Entry { def, name, depth, layouts })),
+            _ if self.written_parts + written_parts > limits::TYPE_PARTS => Err(Code::BuildLimit
+                .says(format!(
+                    "written out, the types have more than {} parts",
+                    limits::TYPE_PARTS
+                ))),
+            _ => {
+                self.written_parts += written_parts;
+                Ok(self.entries.push(Entry { def, name, depth, written_parts, layouts }))
+            }
         }
     }
 

@@ -70,9 +70,30 @@ fn the_way_a_file_is_saved_changes_nothing() {
 }
 
 #[test]
-fn lines_that_end_in_cr_alone_are_refused() {
-    let text = "; a comment\rglobal $g: i8 = 0\r";
-    assert_eq!(parse(text, "old.esp").unwrap_err().codes(), [Code::ParseEncoding]);
+fn every_line_ending_counts_as_one_line() {
+    let text =
+        "\u{feff}; a comment\rglobal $a: i8 = 0\r\n\r\n\rglobal $b: i8 = 0\nglobal $a: i8 = 0\r";
+    assert_eq!(errors(text), [(6, Code::BuildDuplicate)]);
+}
+
+#[test]
+fn a_misspelt_name_comes_with_the_nearest_valid_one() {
+    for (line, nearest) in [
+        ("call $pritn", "$print"),
+        ("addr $Count", "$count"),
+        ("slot Pari", "Pair"),
+        ("sizeof prt", "ptr"),
+        ("jmp dnoe", "done"),
+        ("NOP", "nop"),
+        ("memmvoe", "memmove"),
+    ] {
+        let text = format!(
+            "type Pair = {{ i8, i8 }}\nglobal $count: i8 = 0\nfunc extern $print()\n\
+             func $f() {{\nentry:\n{line}\ndone:\nret\n}}"
+        );
+        let message = &parse(&text, "typo.esp").unwrap_err()[0].message;
+        assert!(message.ends_with(&format!("; did you mean '{nearest}'?")), "{message}");
+    }
 }
 
 #[test]

@@ -18,7 +18,9 @@ struct Body<'r, 'a> {
 
 /// The body is whole, but not yet verified.
 pub fn read(input: &mut Reader, loc: Loc) -> Read<Function> {
-    let (count, blocks) = (input.count()?, input.count()?);
+    // A name, parameters, instructions, a place and a terminator.
+    const LEAST_BYTES_IN_A_BLOCK: usize = 5;
+    let (count, blocks) = (input.count()?, input.count_of(LEAST_BYTES_IN_A_BLOCK)?);
     let mut body = Body { input, function: Function::default(), count, loc };
     body.function.reserve(count);
     body.function.reserve_names_and_places(count);

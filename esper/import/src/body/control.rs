@@ -3,6 +3,7 @@
 use super::locals::{Exit, Exits};
 use super::memory::View;
 use super::{Operand, Translator};
+use crate::Refusal;
 use crate::module::value_type;
 use esper_ir::{Block, Edge, Terminator, Type, Values};
 use wasmparser::{BlockType, BrTable, Operator};
@@ -176,7 +177,7 @@ impl<'m> Translator<'m> {
         self.fork(condition, is_zero, edge);
     }
 
-    pub(super) fn branch_table(&mut self, table: &BrTable) -> wasmparser::Result<()> {
+    pub(super) fn branch_table(&mut self, table: &BrTable) -> Result<(), Refusal> {
         let value = self.pop();
         let args = self.carried_to(table.default());
         let (mut cases, mut edges) =
@@ -184,6 +185,8 @@ impl<'m> Translator<'m> {
         for (case, depth) in (0..).zip(table.targets()) {
             let depth = depth?;
             if depth != table.default() {
+                self.out.allowance.spend(args.len());
+                self.out.check_allowance()?;
                 cases.push(case);
                 edges.push(self.edge(depth, edges.len() as u32, args.clone()));
             }

@@ -8,7 +8,7 @@
 use super::survey::{Position, Survey};
 use super::tree::Tree;
 use super::writer::{KEPT_CAPACITY, Writer};
-use esper_ir::{Block, Value};
+use esper_ir::{Block, Diagnostic, Value};
 use rustc_hash::FxHashMap;
 
 pub type SpanId = u32;
@@ -80,17 +80,20 @@ impl Locals {
     }
 
     /// Gives the parameters of loops their arguments.
-    pub fn finish(&mut self, out: &mut Writer) {
+    pub fn finish(&mut self, out: &mut Writer) -> Result<(), Diagnostic> {
         let mut done = 0;
         while let Some(&(header, local)) = self.unfilled.get(done) {
             let mut entries = self.spans[header as usize].entries;
             while let Some(exit) = self.next(&mut entries) {
                 let value = self.read(local, exit.span, out);
                 pass(out, exit, value);
+                out.allowance.spend(1);
+                out.check_allowance()?;
             }
             done += 1;
         }
         self.unfilled.clear();
+        Ok(())
     }
 
     pub fn current(&self) -> SpanId {
@@ -220,6 +223,7 @@ impl Locals {
     /// The value at the start of `join`, given the `arguments` from `first` on for its entries.
     fn merge(&mut self, local: u32, join: SpanId, first: usize, out: &mut Writer) -> Value {
         let arguments = &self.arguments[first..];
+        out.allowance.spend(arguments.len());
         let mut value = arguments[0];
         if arguments.iter().any(|&argument| argument != value) {
             let Span { block, mut entries, .. } = self.spans[join as usize];

@@ -17,7 +17,7 @@ use crate::state::State;
 use checks::Checks;
 use control::Frame;
 use esper_ir::{Call, Callee, CompareOp, ConvertOp, Diagnostic, Function, Op, Signature};
-use esper_ir::{Terminator, Type, Unit, Value, Values};
+use esper_ir::{Terminator, Type, Unit, Value, Values, limits::Allowance};
 use locals::Locals;
 use wasmparser::{FuncValidatorAllocations, Operator};
 use writer::Writer;
@@ -51,12 +51,13 @@ pub fn translate_all(
     module: &Module,
     state: &State,
     bodies: Vec<Body>,
+    allowance: Allowance,
     unit: &mut Unit,
 ) -> Result<bool, Refusal> {
     let mut translator = Translator {
         module,
         state,
-        out: Writer::default(),
+        out: Writer::new(allowance),
         locals: Locals::default(),
         checks: Checks::default(),
         stack: Vec::new(),
@@ -87,6 +88,7 @@ impl<'m> Translator<'m> {
     ) -> Result<Function, Refusal> {
         self.out.start(&signature.params, operators.len());
         self.locals.start(self.out.function.params());
+        self.out.allowance.spend(self.locals.survey.locals.len());
         self.checks.start();
         self.stack.clear();
         self.loops_seen = 0;
@@ -98,8 +100,9 @@ impl<'m> Translator<'m> {
                 self.skip(operator);
             }
             self.locals.position += 1;
+            self.out.check_allowance()?;
         }
-        self.locals.finish(&mut self.out);
+        self.locals.finish(&mut self.out)?;
         Ok(self.out.finish())
     }
 
@@ -184,6 +187,7 @@ impl<'m> Translator<'m> {
     }
 
     fn call_with(&mut self, callee: Callee, args: Values, results: &[Type]) {
+        self.out.allowance.spend(results.len());
         let call = self.out.function.calls.push(Call { callee, args });
         let inst = self.out.push(Op::Call(call), results);
         self.stack.extend(self.out.function.results(inst).map(Operand::Number));
@@ -222,6 +226,7 @@ impl<'m> Translator<'m> {
 
     /// The last `count` operands, which stay on the stack.
     fn top(&mut self, count: usize) -> Values {
+        self.out.allowance.spend(count);
         (self.stack.len() - count..self.stack.len()).map(|at| self.number(self.stack[at])).collect()
     }
 

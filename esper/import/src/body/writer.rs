@@ -1,7 +1,9 @@
 //! Appends instructions to a function, with each constant and address once, in the entry block.
 
+use esper_ir::limits::Allowance;
 use esper_ir::{
-    BinaryOp, Block, CompareOp, ConvertOp, Edge, Function, Op, Symbol, Terminator, Type, Value,
+    BinaryOp, Block, Code, CompareOp, ConvertOp, Diagnostic, Edge, Function, Op, Symbol,
+    Terminator, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,6 +13,8 @@ pub const KEPT_CAPACITY: usize = 512;
 #[derive(Default)]
 pub struct Writer {
     pub function: Function,
+    /// For what the module may repeat at little cost: arguments, results, parameters and locals.
+    pub allowance: Allowance,
     /// The instructions of the last block, until it ends and gets a list of the right size.
     insts: Vec<Value>,
     block: Option<Block>,
@@ -20,6 +24,15 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub fn new(allowance: Allowance) -> Writer {
+        Writer { allowance, ..Writer::default() }
+    }
+
+    #[inline]
+    pub fn check_allowance(&self) -> Result<(), Diagnostic> {
+        self.allowance.check(Code::ImportLimit)
+    }
+
     pub fn start(&mut self, params: &[Type], expected_values: usize) {
         self.function = Function::new(params);
         self.function.reserve(expected_values);
@@ -44,6 +57,7 @@ impl Writer {
     }
 
     pub fn start_block(&mut self, params: &[Type]) -> Block {
+        self.allowance.spend(params.len());
         *self.block.insert(self.function.add_block(params))
     }
 

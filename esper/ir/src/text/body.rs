@@ -3,14 +3,14 @@
 //! Blocks come in any order, so a use can precede its definition. While reading, operands and edges
 //! hold the number of a *name*; at the end they are rewritten to what the name stands for.
 
-use super::cursor::{Cursor, Parsed, Stop};
+use super::cursor::{Cursor, Parsed, Stop, placed};
 use super::outline::Item;
 use super::parser::Parser;
 use super::scope::Scope;
 use crate::{
     BinaryOp, Block, Builder, Call, CallRef, Callee, Code, CompareOp, ConvertOp, Diagnostic, Edge,
-    Function, Loc, Op, OverflowOp, Symbol, Terminator, Type, UnaryOp, Value, Values, unknown_name,
-    verify_function,
+    Function, Loc, Op, OverflowOp, Symbol, Terminator, Type, UnaryOp, Value, Values, limits,
+    suggestion, unknown_name, verify_function,
 };
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
@@ -73,11 +73,12 @@ impl<'a> BodyParser<'_, 'a> {
         let BodyParser { parser, builder, values, labels, annotations, places } = self;
         let errors = &mut parser.errors.0;
         let known_errors = errors.len();
-        errors.extend(values.undefined().map(|(name, loc)| {
+        errors.extend(values.undefined().take(limits::ERRORS + 1).map(|(name, loc)| {
             Code::BuildScope.at(loc, format!("'%{name}' is not defined in this function"))
         }));
-        errors.extend(labels.undefined().map(|(name, loc)| {
-            Code::BuildUnknownLabel.at(loc, format!("this function has no block '{name}'"))
+        errors.extend(labels.undefined().take(limits::ERRORS + 1).map(|(name, loc)| {
+            let advice = suggestion("", name, labels.defined()).unwrap_or_default();
+            Code::BuildUnknownLabel.at(loc, format!("this function has no block '{name}'{advice}"))
         }));
         if errors.len() > known_errors {
             return Err(Stop::Quietly);
@@ -284,6 +285,9 @@ impl<'a> BodyParser<'_, 'a> {
             let signature = self.parser.unit.decls.intern_signature(line.signature(|_| {})?);
             Callee::Indirect(signature, self.operand(line)?)
         };
+        let Parser { allowance, unit, .. } = &mut *self.parser;
+        allowance.spend(unit.decls.callee_signature(callee).results.len());
+        placed(self.builder.loc(), allowance.check(Code::ParseLimit))?;
         let mut args = Values::new();
         while line.is_at(b',') {
             args.push(self.next(line)?);

@@ -66,9 +66,27 @@ fn parse_float(ty: Type, text: &str) -> Option<u64> {
     }
 }
 
+/// Two hex digits for each byte.
+pub fn hex(bytes: &[u8]) -> String {
+    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|it| b"0123456789abcdef"[usize::from(it)]);
+    String::from_utf8(bytes.iter().flat_map(digits).collect()).expect("digits are ASCII")
+}
+
 /// Bytes from two hex digits each.
 pub fn parse_hex(hex: &str) -> Option<Vec<u8>> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let pairs = hex.as_bytes().chunks(2);
-    pairs.map(|pair| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8)).collect()
+    // A table, since whether the next digit is a letter cannot be predicted.
+    static DIGITS: [u8; 256] = {
+        let (mut table, mut byte) = ([u8::MAX; 256], 0u8);
+        while byte.is_ascii() {
+            if let Some(digit) = (byte as char).to_digit(16) {
+                table[byte as usize] = digit as u8;
+            }
+            byte += 1;
+        }
+        table
+    };
+    let digit = |byte: u8| DIGITS[usize::from(byte)];
+    let (pairs, []) = hex.as_bytes().as_chunks() else { return None };
+    let is_valid = hex.bytes().all(|byte| digit(byte) < 16);
+    is_valid.then(|| pairs.iter().map(|&[high, low]| digit(high) << 4 | digit(low)).collect())
 }

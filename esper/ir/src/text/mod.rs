@@ -2,15 +2,18 @@
 
 mod body;
 mod cursor;
+mod file;
 mod literal;
+mod names;
 mod outline;
 mod parser;
+mod print_body;
 mod printer;
 mod scope;
 
-pub use literal::{Literal, parse_hex, parse_literal};
-pub use parser::{parse, parse_bytes, read_file};
-pub use printer::{FunctionText, Names, TypeText};
+pub use file::{line_ranges, lines, read_file, read_path};
+pub use literal::{Literal, hex, parse_hex, parse_literal};
+pub use parser::{parse, parse_bytes};
 
 #[inline]
 fn is_name_byte(byte: u8) -> bool {

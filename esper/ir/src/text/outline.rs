@@ -1,6 +1,7 @@
 //! Splits a file into its top-level items, so that an error in one costs only that one.
 
 use super::cursor::{Cursor, Parsed};
+use super::line_ranges;
 use crate::Code;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,8 +62,9 @@ pub(super) fn outline(text: &str) -> (Vec<Item<'_>>, Vec<Cursor<'_>>) {
     let mut items: Vec<Item> = Vec::new();
     let mut strays = Vec::new();
     let mut is_skipping = false;
-    for (line, number) in text.lines().zip(1..) {
-        let cursor = Cursor::new(line, number);
+    for (line, number) in line_ranges(text.as_bytes()).zip(1..) {
+        let (start, end) = (line.start as u32, line.end as u32);
+        let cursor = Cursor::new(&text[line], number);
         if cursor.is_at_end() {
             continue;
         }
@@ -74,10 +76,7 @@ pub(super) fn outline(text: &str) -> (Vec<Item<'_>>, Vec<Cursor<'_>>) {
         let has_body = |item: &&mut Item| item.keyword == Keyword::Func;
         match items.last_mut().filter(has_body).filter(|item| item.closing_brace.is_none()) {
             Some(item) if cursor.is_at(b'}') => item.closing_brace = Some(cursor),
-            Some(item) => {
-                let start = (line.as_ptr().addr() - text.as_ptr().addr()) as u32;
-                item.lines.push(Line { start, end: start + line.len() as u32, number });
-            }
+            Some(item) => item.lines.push(Line { start, end, number }),
             None if is_skipping => {}
             None => {
                 strays.push(cursor);

@@ -2,31 +2,27 @@
 
 use super::body::parse_body;
 use super::cursor::{Cursor, Parsed, Stop, placed};
+use super::line_ranges;
 use super::literal::parse_hex;
 use super::outline::{DECLARATION, Item, Keyword, outline};
-use crate::verify::{misshapen_init, verify_declaration};
+use crate::verify::{misshapen_init, verify_data_size, verify_declaration};
 use crate::{
-    Code, Diagnostic, Diagnostics, Global, Init, Linkage, Loc, Source, Symbol, TypeDef, TypeRef,
-    Types, Unit, limits,
+    Code, Diagnostic, Diagnostics, Global, Init, Linkage, Loc, Source, Symbol, Type, TypeDef,
+    TypeRef, Types, Unit, limits, suggestion,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
-use std::io::Read;
 
 /// Parses and verifies `text`, which came from the file `name`.
 ///
 /// An error costs only its own declaration or body, so several can be reported, in the order of
 /// their lines. Their places are in `text`.
 pub fn parse(text: &str, name: &str) -> Result<Unit, Diagnostics> {
-    check_size(text.len())?;
-    // As one line, such a file would be read as nothing but its first comment.
-    if text.lines().nth(1).is_none() && text.trim_end().contains('\r') {
-        let message = "this file's lines end in CR alone; save it with LF or CRLF";
-        return Err(Code::ParseEncoding.at(Loc { source: 0, line: 1, column: 1 }, message).into());
-    }
-    let (items, strays) = outline(text.strip_prefix('\u{feff}').unwrap_or(text));
+    limits::check_file_size(text.len(), "this text")?;
+    let (items, strays) = outline(text);
     let of = |keyword| items.iter().filter(move |item| item.keyword == keyword);
-    let mut parser = Parser { unit: Unit::new(name), ..Parser::default() };
+    let allowance = limits::Allowance::for_file_of(text.len());
+    let mut parser = Parser { unit: Unit::new(name), allowance, ..Parser::default() };
 
     for item in of(Keyword::Esper) {
         parser.attempt(|_| version(item.head));
@@ -46,38 +42,28 @@ pub fn parse(text: &str, name: &str) -> Result<Unit, Diagnostics> {
         parser.attempt(|parser| parser.define(symbol, item, rest));
         parser.unit.decls[symbol].loc.source = parser.text_source;
     }
-    parser.errors.0.sort_by_key(|error| (error.loc.line, error.loc.column));
-    parser.errors.0.iter_mut().for_each(|error| error.loc.source = 0);
+    let errors = &mut parser.errors.0;
+    errors.extend(verify_data_size(&parser.unit.decls).err());
+    errors.sort_by_key(|error| (error.loc.line, error.loc.column));
+    errors.iter_mut().for_each(|error| error.loc.source = 0);
+    if errors.len() > limits::ERRORS {
+        errors.truncate(limits::ERRORS);
+        let message = format!("there are more errors, but only {} are listed", limits::ERRORS);
+        errors.push(Code::ParseLimit.says(message));
+    }
     parser.errors.or(parser.unit)
 }
 
 /// [`parse`] for bytes that should be UTF-8.
 pub fn parse_bytes(bytes: &[u8], name: &str) -> Result<Unit, Diagnostics> {
-    check_size(bytes.len())?;
+    limits::check_file_size(bytes.len(), "this text")?;
     let text = str::from_utf8(bytes).map_err(|error| {
-        let before = &bytes[..error.valid_up_to()];
-        let lines = before.split(|&byte| byte == b'\n');
-        let column = lines.clone().next_back().map_or(0, <[u8]>::len) as u32 + 1;
-        let loc = Loc { source: 0, line: lines.count() as u32, column };
+        let lines = line_ranges(&bytes[..=error.valid_up_to()]);
+        let (line, last) = (1..).zip(lines).last().unwrap_or_default();
+        let loc = Loc { source: 0, line, column: last.len() as u32 };
         Code::ParseEncoding.at(loc, "this file is not UTF-8 text")
     })?;
     parse(text, name)
-}
-
-/// Reads a file or a stream, but never more than the limit on a file's size.
-pub fn read_file(file: std::io::Result<impl Read>, name: &str) -> Result<Vec<u8>, Diagnostic> {
-    let mut bytes = Vec::new();
-    file.and_then(|file| file.take(limits::FILE_SIZE as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Code::ParseIo.says(format!("cannot read '{name}': {error}")))?;
-    check_size(bytes.len()).map(|()| bytes)
-}
-
-fn check_size(size: usize) -> Result<(), Diagnostic> {
-    if size > limits::FILE_SIZE {
-        let message = format!("this file is larger than {} MiB", limits::FILE_SIZE >> 20);
-        return Err(Code::ParseLimit.says(message));
-    }
-    Ok(())
 }
 
 fn version(mut cursor: Cursor) -> Parsed {
@@ -107,12 +93,17 @@ pub(super) struct Parser<'a> {
     pub text_source: u32,
     /// From the numbers in `source` lines to indices in that table.
     pub source_numbers: FxHashMap<u32, u32>,
+    pub allowance: limits::Allowance,
     pending_types: FxHashMap<&'a str, NamedType<'a>>,
     broken_symbols: FxHashSet<&'a str>,
 }
 
 impl<'a> Parser<'a> {
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Option<T> {
+        let is_past_a_limit = self.errors.last().is_some_and(|last| last.code == Code::ParseLimit);
+        if is_past_a_limit || self.errors.len() > limits::ERRORS {
+            return None;
+        }
         match read(self) {
             Ok(value) => return Some(value),
             Err(Stop::Error(error)) => self.errors.push(*error),
@@ -207,8 +198,14 @@ impl<'a> Parser<'a> {
         let problem = match self.pending_types.get(name) {
             Some(&NamedType::Unread(text, at)) => return self.define_type(name, text, at, depth),
             Some(NamedType::Broken) => return Err(Stop::Quietly),
-            Some(NamedType::BeingRead) => "contains itself",
-            None => "is not declared",
+            Some(NamedType::BeingRead) => "contains itself".to_owned(),
+            None => {
+                let types = &self.unit.decls.types;
+                let mut known: Vec<&str> = self.pending_types.keys().copied().collect();
+                known.extend(types.iter().filter_map(|(ty, _)| types.name(ty)));
+                known.extend(Type::ALL.map(Type::name));
+                format!("is not declared{}", suggestion("", name, known).unwrap_or_default())
+            }
         };
         Err(Code::ParseBadType.at(loc, format!("type '{name}' {problem}")).into())
     }

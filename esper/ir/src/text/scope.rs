@@ -64,6 +64,10 @@ impl<'a, T: EntityRef> Scope<'a, T> {
         self.entries.iter().filter(|entry| entry.2.is_none()).map(|entry| (entry.0, entry.1))
     }
 
+    pub fn defined(&self) -> impl Iterator<Item = &'a str> {
+        self.entries.iter().filter(|entry| entry.2.is_some()).map(|entry| entry.0)
+    }
+
     pub fn name(&self, mentioned: T) -> &'a str {
         self.entries[mentioned.index()].0
     }

@@ -7,14 +7,15 @@
 //! - each edge fills its target's parameters; none leads to the entry, and only unwinding reaches
 //!   a landing pad;
 //! - in reachable blocks, a definition dominates its uses;
-//! - slots are in the entry block.
+//! - slots are in the entry block;
+//! - frames and initialised data are within their [`limits`].
 
 mod body;
 mod typing;
 
 use crate::{
     Code, DeclKind, Decls, Diagnostic, Diagnostics, Function, Init, Linkage, Symbol, Type, TypeDef,
-    TypeRef, Unit,
+    TypeRef, Unit, limits,
 };
 
 /// Checks a whole unit. Its sink hears of the errors too.
@@ -32,7 +33,24 @@ pub fn verify(unit: &Unit) -> Result<(), Diagnostics> {
             errors.push(Code::BuildBadLinkage.at(decl.loc, message));
         }
     }
+    errors.0.extend(verify_data_size(&unit.decls).err());
     errors.or(()).map_err(|errors| unit.report(errors))
+}
+
+/// `{ 1, zero }` is short, but a back end has to write out all of it.
+pub(crate) fn verify_data_size(decls: &Decls) -> Result<(), Diagnostic> {
+    let mut size = 0;
+    for (symbol, global) in decls.globals() {
+        if global.init != Init::Zero && decls.types.contains(global.ty) {
+            size += decls.types.layout_with(global.ty, 8).size;
+        }
+        if size > limits::DATA_SIZE {
+            let limit = limits::DATA_SIZE >> 20;
+            let message = format!("the globals that are not 'zero' take more than {limit} MiB");
+            return Err(Code::BuildLimit.at(decls[symbol].loc, message));
+        }
+    }
+    Ok(())
 }
 
 /// Checks `function` as the body of `symbol`.
