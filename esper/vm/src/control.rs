@@ -29,7 +29,9 @@ impl<'a> Vm<'a> {
     pub(crate) fn start(&mut self, entry: Symbol, args: &[u64]) -> Result<Ending, Diagnostic> {
         let function = entry_body(self.unit, entry, args)?;
         if self.memory.is_full() {
-            return Err(Code::ExecMemoryLimit.says("the globals pass the VM's memory limit"));
+            return Err(
+                Code::ExecMemoryLimit.says("the globals need more memory than the VM may have")
+            );
         }
         self.take_from_host(&self.unit.decls.signature(entry).params, args);
         let mut frame = self.open_frame(entry, function, 0, 0);
@@ -216,7 +218,12 @@ impl<'a> Vm<'a> {
             return Err(self.limits.too_deep().into());
         }
         let first_cell = frame.first_cell + frame.function.value_count();
-        if !self.memory.has_room_for(8 * first_cell as u64) {
+        // Like a byte of memory, half of a cell is bookkeeping that the limit does not count.
+        let missing = (first_cell + function.value_count()).saturating_sub(self.cells.len());
+        if !self.memory.has_room_for((size_of::<Cell>() / 2 * first_cell) as u64)
+            || self.cells.try_reserve(missing).is_err()
+            || self.callers.try_reserve(1).is_err()
+        {
             return Err(memory_limit());
         }
         self.pass(frame, &call.args);

@@ -3,7 +3,6 @@
 use crate::{Host, Interrupt, Limits};
 use esper_ir::{Code, Decls, Diagnostic, Function, Symbol, Type, Unit, abi};
 use rustc_hash::FxHashMap;
-use std::io::Write;
 
 /// A bound extern: it reads the arguments and fills in the results, all zero-extended.
 type Binding<'a> = Box<dyn FnMut(&mut Host, &[u64], &mut [u64]) -> Result<(), Interrupt> + 'a>;
@@ -42,23 +41,28 @@ impl<'a> Externs<'a> {
     ) -> Result<(), Interrupt> {
         let name = self.decls[callee].name();
         match (self.bindings.get_mut(&callee), name, host.arg_types(), results.len()) {
-            (Some(binding), ..) => binding(host, args, results)?,
+            (Some(binding), ..) => binding(host, args, results),
             (None, abi::PRINT_I64, [Type::I64], 0) => {
-                writeln!(self.output, "{}", args[0] as i64).expect("a vector takes any bytes");
+                self.collect(format!("{}\n", args[0] as i64).as_bytes())
             }
             (None, abi::WRITE, [Type::Ptr, Type::I64], 0) => {
-                self.output.extend_from_slice(host.read(args[0], args[1])?);
+                self.collect(host.read(args[0], args[1])?)
             }
             _ => {
                 let message = format!("no host function is bound to the extern '${name}'");
-                return Err(Code::ExecUnboundExtern.says(message).into());
+                Err(Code::ExecUnboundExtern.says(message).into())
             }
         }
-        if self.output.len() as u64 > self.output_limit {
-            return Err(Code::ExecMemoryLimit
-                .says("the output passes the VM's memory limit")
-                .into());
+    }
+
+    fn collect(&mut self, printed: &[u8]) -> Result<(), Interrupt> {
+        if (self.output.len() + printed.len()) as u64 > self.output_limit
+            || self.output.try_reserve(printed.len()).is_err()
+        {
+            let message = "the output needs more memory than the VM may have";
+            return Err(Code::ExecMemoryLimit.says(message).into());
         }
+        self.output.extend_from_slice(printed);
         Ok(())
     }
 

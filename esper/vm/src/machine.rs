@@ -70,6 +70,7 @@ pub struct Vm<'a> {
     pub(crate) unspecified_loc: Option<Loc>,
     allocations: u64,
     frees: u64,
+    refused_halloc: Option<u64>,
     watcher: Option<Watcher<'a>>,
 }
 
@@ -107,8 +108,13 @@ impl<'a> Vm<'a> {
             unspecified_loc: None,
             allocations: 0,
             frees: 0,
+            refused_halloc: None,
             watcher: None,
         }
+    }
+
+    pub fn unit(&self) -> &'a Unit {
+        self.unit
     }
 
     /// Makes `host` the body of the extern function `name`, if the unit has one. It gets the
@@ -134,7 +140,7 @@ impl<'a> Vm<'a> {
 
     /// Calls `entry`. Globals and the heap keep what earlier runs left.
     pub fn run(&mut self, entry: Symbol, args: &[u64]) -> Outcome {
-        (self.steps, self.allocations, self.frees) = (0, 0, 0);
+        (self.steps, self.allocations, self.frees, self.refused_halloc) = (0, 0, 0, None);
         (self.memory.unspecified, self.unspecified_loc) = (None, None);
         self.coverage.start_run();
         let ending = self.start(entry, args).unwrap_or_else(Ending::Failed);
@@ -151,6 +157,11 @@ impl<'a> Vm<'a> {
             frees: self.frees,
             unspecified: self.memory.unspecified.map(|reason| Unspecified { reason, loc }),
         }
+    }
+
+    /// The size that `halloc` found no room for, if that is why the last run trapped.
+    pub fn refused_halloc(&self) -> Option<u64> {
+        self.refused_halloc
     }
 
     /// Goes back to the initial globals and an empty heap.
@@ -230,6 +241,9 @@ impl<'a> Vm<'a> {
             Op::Store(address, value) => {
                 let width = memory.width(function.ty(value));
                 let place = memory.locate(get(address), width.into(), Access::Write)?;
+                if get(value).marks != 0 {
+                    memory.reserve_origins(1)?;
+                }
                 memory.store(place, width, get(value));
                 return Ok(());
             }
@@ -251,6 +265,7 @@ impl<'a> Vm<'a> {
                 let size = memory.observe(get(size))?;
                 let Some(pointer) = memory.allocate(Kind::Heap, size) else {
                     memory.not_comparable(Reason::HeapExhausted);
+                    self.refused_halloc = Some(size);
                     return Err(Interrupt::Trap);
                 };
                 self.allocations += 1;
@@ -276,7 +291,7 @@ fn move_bytes(memory: &mut Memory, to: &Cell, from: &Cell, length: &Cell) -> Res
     if length != 0 {
         let from = memory.locate(from, length, Access::Read)?;
         let to = memory.locate(to, length, Access::Write)?;
-        memory.copy(to, from, length as usize);
+        memory.copy(to, from, length as usize)?;
     }
     Ok(())
 }

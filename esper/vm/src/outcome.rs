@@ -30,7 +30,7 @@ impl Limits {
     }
 
     pub fn out_of_memory() -> Diagnostic {
-        Code::ExecMemoryLimit.says("the program needs more memory than the VM's limit")
+        Code::ExecMemoryLimit.says("the program needs more memory than the VM may have")
     }
 }
 

@@ -21,6 +21,7 @@ pub struct FastVm<'a> {
     exceptions: Vec<u64>,
     allocations: u64,
     frees: u64,
+    refused_halloc: Option<u64>,
 }
 
 impl<'a> FastVm<'a> {
@@ -59,7 +60,12 @@ impl<'a> FastVm<'a> {
             exceptions: Vec::new(),
             allocations: 0,
             frees: 0,
+            refused_halloc: None,
         })
+    }
+
+    pub fn unit(&self) -> &'a Unit {
+        self.unit
     }
 
     /// As [`esper_vm::Vm::bind`].
@@ -76,6 +82,11 @@ impl<'a> FastVm<'a> {
         Host::new(&mut self.memory, &[])
     }
 
+    /// As [`esper_vm::Vm::refused_halloc`].
+    pub fn refused_halloc(&self) -> Option<u64> {
+        self.refused_halloc
+    }
+
     /// Goes back to the initial globals and an empty heap. Translated code is kept.
     pub fn reset(&mut self) {
         self.exceptions.clear();
@@ -86,6 +97,7 @@ impl<'a> FastVm<'a> {
     /// they have a limit, and nothing is ever reported as unspecified.
     pub fn run(&mut self, entry: Symbol, args: &[u64]) -> Outcome {
         (self.allocations, self.frees, self.state.steps_left) = (0, 0, self.limits.steps);
+        self.refused_halloc = None;
         let ending = self.start(entry, args).unwrap_or_else(Ending::Failed);
         for exception in self.exceptions.drain(..) {
             // SAFETY: the list holds live allocations.
@@ -169,7 +181,11 @@ impl FastVm<'_> {
                 Stop::Enter => self.enter()?,
                 Stop::OutOfSteps => return Err(self.placed(self.limits.out_of_steps())),
                 Stop::Halloc => {
-                    self.state.saved.int = self.halloc(operand).ok_or(Interrupt::Trap)?;
+                    let Some(allocation) = self.halloc(operand) else {
+                        self.refused_halloc = Some(operand);
+                        return Err(Interrupt::Trap);
+                    };
+                    self.state.saved.int = allocation;
                     self.allocations += 1;
                 }
                 Stop::Free if operand == 0 => {}

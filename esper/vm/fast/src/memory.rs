@@ -23,7 +23,9 @@ impl Block {
         let size = usize::try_from(size.max(ALIGNMENT)).ok()?;
         let layout = Layout::from_size_align(size, ALIGNMENT as usize).ok()?;
         // SAFETY: the size is not zero.
-        Some(Block { start: NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout })
+        let start = unsafe { alloc::alloc_zeroed(layout) };
+        // A block that only tests for room must really be allocated.
+        Some(Block { start: NonNull::new(std::hint::black_box(start))?, layout })
     }
 
     fn address(&self) -> u64 {
@@ -72,10 +74,13 @@ impl Memory {
         let statics = Block::new(end)?;
         addresses.values_mut().for_each(|offset| *offset += statics.address());
 
-        let mut stack_sizes = (0..u64::BITS).map(|halvings| room.min(LARGEST_STACK) >> halvings);
-        let stack = stack_sizes.find_map(Block::new)?;
         let images = decls.globals().map(|(symbol, global)| (symbol, global.image(&decls.types)));
         let (transfer, images, heap) = (statics.address(), images.collect(), Vec::new());
+        // Under a cap on the process's memory, the stack leaves at least as much for the heap.
+        let wanted = room.min(LARGEST_STACK);
+        let mut smaller = (1..u64::BITS).map(|halvings| wanted >> halvings);
+        let stack = Block::new(wanted)
+            .or_else(|| Block::new(smaller.find(|&size| Block::new(size).is_some())? / 2))?;
         let mut memory =
             Memory { addresses, transfer, images, _statics: statics, stack, heap, room };
         for (symbol, _) in decls.symbols().iter().filter(|(_, decl)| decl.is_function()) {
@@ -128,6 +133,7 @@ impl Memory {
     pub fn halloc(&mut self, size: u64, stack_used: u64) -> Option<u64> {
         let size = size.checked_add(ALIGNMENT)?;
         let room = self.room.checked_sub(size).filter(|&room| room >= stack_used)?;
+        self.heap.try_reserve(1).ok()?;
         let block = Block::new(size)?;
         let start = block.address();
         // SAFETY: the block is aligned, and longer than a `usize`.
