@@ -96,6 +96,10 @@ outside *args: build
 outside-bugs:
     scripts/outside-bugs
 
+# Show what ten times the input costs in each command of esper: just scale [PROGRAM] [SHAPE or COMMAND]...
+scale *args:
+    cargo bench -p esper-be --bench scale -- "$@"
+
 # Run the long campaigns of reports/results.md, which take about 80 CPU minutes
 soak: build
     {{ every }} --seed 201 --units 800000 --lanes {{ own }}

@@ -35,7 +35,8 @@ typedef struct EsperBinding {
 } EsperBinding;
 
 // Start from `esper_exec_config_default()`. Unless they are bound, `$esp_print_i64` and
-// `$esp_write` print to stdout.
+// `$esp_write` print to stdout, `$esp_write_error` prints to stderr, `$esp_read` reads stdin, and
+// `$esp_exit` ends the run.
 typedef struct EsperExecConfig {
   const struct EsperBinding *bindings;
   uint32_t binding_count;
@@ -61,7 +62,7 @@ typedef struct EsperOutcome {
   EsperEnding ending;
   // If it returned, how many results it stored.
   uint32_t result_count;
-  // If it threw, the exception's code and data.
+  // If it threw, the exception's code and data. If it exited, the code is its status.
   int32_t code;
   int64_t data;
   // If it failed, why. The unit's sink has the whole diagnostic.
@@ -78,6 +79,9 @@ typedef struct EsperOutcome {
 // Nothing caught an exception.
 #define ESP_ENDING_THREW 3
 
+// It called `$esp_exit`, as an imported WASI command may.
+#define ESP_ENDING_EXITED 4
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -89,8 +93,8 @@ struct EsperExecConfig esper_exec_config_default(void);
 int32_t esper_exec(const EsperUnit *unit, const char *entry);
 
 // Runs `entry` as a program's main, from the initial globals; `config` may be NULL. Returns its i32
-// result, 132 after a trap, the exit status for an uncaught code, or -1 if the run failed.
-// `esper_exec_call` tells these apart.
+// result or what it gave to `$esp_exit`, 132 after a trap, the exit status for an uncaught code, or
+// -1 if the run failed. `esper_exec_call` tells these apart.
 int32_t esper_exec_with(const EsperUnit *unit, const char *entry, const struct EsperExecConfig *config);
 
 // Calls `entry` with `args`, from the initial globals; `config` may be NULL. `results` needs room

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 /// Reads a verified unit from a file of text, a binary archive or a WebAssembly module.
 pub fn load(path: impl AsRef<Path>) -> Result<Unit, Diagnostics> {
-    let name = path.as_ref().display().to_string();
-    from_bytes(&text::read_file(File::open(path), &name)?, &name)
+    let path = path.as_ref();
+    from_bytes(&text::read_path(path)?, &path.to_string_lossy())
 }
 
 /// [`load`] for the contents of the file `name`.

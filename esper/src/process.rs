@@ -1,7 +1,8 @@
 //! What a program in the VM has of a process: standard input, standard error and `$esp_exit`.
 
+use crate::run::misdeclared;
 use crate::{Runner, Scalar};
-use esper_ir::{Code, abi};
+use esper_ir::abi;
 use esper_vm::Interrupt;
 use std::cell::Cell;
 use std::io::{ErrorKind, Read, Write};
@@ -24,7 +25,6 @@ impl Process {
         mut input: impl Read + 'a,
         mut errors: impl Write + 'a,
     ) -> Process {
-        let misdeclared = |name| Code::ExecBadCall.says(format!("'${name}' has another signature"));
         let mut buffer = Vec::new();
         runner.bind(abi::READ, move |host, args, results| {
             let (&[Scalar::Ptr(address), Scalar::I64(capacity)], [result]) = (args, results) else {

@@ -2,6 +2,10 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use esper_ir::{Diagnostic, text};
+use std::path::Path;
+
+/// A diagnostic in a longer line shows only its place.
+const LONGEST_LINE: usize = 1 << 16;
 
 /// The files that places refer to, in the order of the unit's source table.
 #[derive(Default)]
@@ -10,20 +14,13 @@ pub struct Sources(Vec<Source>);
 struct Source {
     name: String,
     /// Not yet read, for a front end's file.
-    text: Option<Text>,
-}
-
-struct Text {
-    bytes: Vec<u8>,
-    /// Found on first use, so that many diagnostics do not each search a large file.
-    line_starts: Vec<usize>,
+    bytes: Option<Vec<u8>>,
 }
 
 impl Sources {
     /// Without `bytes`, the file is read if a diagnostic points into it.
     pub fn add(&mut self, name: &str, bytes: Option<Vec<u8>>) {
-        let text = bytes.map(|bytes| Text { bytes, line_starts: Vec::new() });
-        self.0.push(Source { name: name.to_owned(), text });
+        self.0.push(Source { name: name.to_owned(), bytes });
     }
 
     pub fn clear(&mut self) {
@@ -32,24 +29,14 @@ impl Sources {
 }
 
 impl Source {
-    fn line(&mut self, number: u32) -> Option<String> {
-        let Text { bytes, line_starts } = self.text.get_or_insert_with(|| {
-            // A unit can name anything, such as a pipe that would never end.
-            let is_file = std::path::Path::new(&self.name).is_file();
-            let read = || text::read_file(std::fs::File::open(&self.name), &self.name).ok();
-            Text {
-                bytes: is_file.then(read).flatten().unwrap_or_default(),
-                line_starts: Vec::new(),
-            }
-        });
-        if line_starts.is_empty() && !bytes.is_empty() {
-            let newlines = bytes.iter().enumerate().filter(|&(_, &byte)| byte == b'\n');
-            line_starts.push(if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
-            line_starts.extend(newlines.map(|(index, _)| index + 1));
-        }
-        let start = *line_starts.get(number as usize - 1)?;
-        let end = line_starts.get(number as usize).copied().unwrap_or(bytes.len());
-        Some(String::from_utf8_lossy(&bytes[start..end]).trim_end().to_owned())
+    fn line(&mut self, number: usize) -> Option<String> {
+        let path = Path::new(&self.name);
+        // A unit can name anything, such as a pipe that would never end.
+        let read = || path.is_file().then(|| text::read_path(path).ok()).flatten();
+        let bytes = self.bytes.get_or_insert_with(|| read().unwrap_or_default());
+        let line =
+            text::line_ranges(bytes).nth(number - 1).filter(|it| it.len() <= LONGEST_LINE)?;
+        Some(String::from_utf8_lossy(&bytes[line]).trim_end().to_owned())
     }
 }
 
@@ -77,7 +64,7 @@ pub fn diagnostic(diagnostic: &Diagnostic, sources: &mut Sources, style: Style) 
         return style.render(group);
     };
     let (number, column) = (loc.line as usize, loc.column.max(1) as usize);
-    let Some(line) = source.line(loc.line) else {
+    let Some(line) = source.line(number) else {
         return style
             .render(group.element(Origin::path(&source.name).line(number).char_column(column)));
     };

@@ -2,7 +2,7 @@
 
 use crate::Scalar;
 use esper_fast_vm::FastVm;
-use esper_ir::{Code, Diagnostic, Diagnostics, Signature, Symbol, Type, Unit, abi};
+use esper_ir::{Code, Diagnostic, Diagnostics, Signature, Symbol, Type, Unit, abi, suggestion};
 use esper_vm::{Ending, Host, Interrupt, Limits, Vm};
 use std::{cell::RefCell, io::Write, rc::Rc};
 
@@ -76,15 +76,24 @@ macro_rules! on_either {
     };
 }
 
+/// For a unit that is known to verify, which saves the time to verify it again.
+impl<'a> From<Vm<'a>> for Runner<'a> {
+    fn from(vm: Vm<'a>) -> Runner<'a> {
+        Runner { unit: vm.unit(), vm: Machine::Checked(Box::new(vm)), output: Vec::new() }
+    }
+}
+
+impl<'a> From<FastVm<'a>> for Runner<'a> {
+    fn from(vm: FastVm<'a>) -> Runner<'a> {
+        Runner { unit: vm.unit(), vm: Machine::Fast(Box::new(vm)), output: Vec::new() }
+    }
+}
+
 impl<'a> Runner<'a> {
     /// With the checked VM, which stops at anything undefined.
     pub fn new(unit: &'a Unit, limits: Limits) -> Result<Runner<'a>, Diagnostics> {
         esper_ir::verify(unit)?;
-        Ok(Runner {
-            unit,
-            vm: Machine::Checked(Box::new(Vm::new(unit, limits))),
-            output: Vec::new(),
-        })
+        Ok(Vm::new(unit, limits).into())
     }
 
     /// With the fast VM. It keeps to the limits, but does not look for anything undefined.
@@ -98,7 +107,7 @@ impl<'a> Runner<'a> {
         esper_ir::verify(unit)?;
         // SAFETY: the unit verifies, and the caller promises the rest.
         let vm = unsafe { FastVm::new(unit, limits) }.map_err(|error| unit.report(error))?;
-        Ok(Runner { unit, vm: Machine::Fast(Box::new(vm)), output: Vec::new() })
+        Ok(vm.into())
     }
 
     /// Makes `body` the extern function `name`, if the unit has one. It gets the arguments, and
@@ -135,7 +144,6 @@ impl<'a> Runner<'a> {
             let written = out.borrow_mut().write_all(bytes);
             written.map_err(|error| Interrupt::stop(format!("cannot write the output: {error}")))
         };
-        let misdeclared = |name| Code::ExecBadCall.says(format!("'${name}' has another signature"));
         let print_number = print.clone();
         self.bind(abi::PRINT_I64, move |_, args, _| match args {
             [Scalar::I64(number)] => print_number(format!("{number}\n").as_bytes()),
@@ -150,6 +158,12 @@ impl<'a> Runner<'a> {
     /// What the program has printed since the last call of this, however its runs ended.
     pub fn take_output(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.output)
+    }
+
+    /// `rt.out_of_memory`, if the last run trapped because `halloc` found no room.
+    pub fn trap_cause(&mut self) -> Option<Diagnostic> {
+        let size = on_either!(self.vm, vm => vm.refused_halloc())?;
+        Some(Code::RtOutOfMemory.says(format!("cannot allocate {size} bytes in the VM")))
     }
 
     /// The program's memory between runs, to prepare `ptr` arguments or follow `ptr` results.
@@ -170,8 +184,11 @@ impl<'a> Runner<'a> {
         check_types(args, &signature.params, || format!("'${entry}' takes"))
             .map_err(|error| unit.report(error))?;
         let bits: Vec<u64> = args.iter().map(|arg| arg.bits()).collect();
-        let mut outcome = on_either!(self.vm, vm => vm.run(symbol, &bits));
-        self.output.append(&mut outcome.output);
+        let outcome = on_either!(self.vm, vm => vm.run(symbol, &bits));
+        match self.output.is_empty() {
+            true => self.output = outcome.output,
+            false => self.output.extend(outcome.output),
+        }
         match outcome.ending {
             Ending::Returned(results) => {
                 let bits = results.iter().zip(&signature.results).map(|(seen, &ty)| seen.bits(ty));
@@ -203,8 +220,16 @@ impl<'a> Runner<'a> {
 /// The defined function with this name, or `exec.no_entry`.
 pub fn find_entry(unit: &Unit, name: &str) -> Result<Symbol, Diagnostics> {
     unit.decls.find(name).filter(|&symbol| unit.body(symbol).is_some()).ok_or_else(|| {
-        unit.report(Code::ExecNoEntry.says(format!("entry function '${name}' does not exist")))
+        let defined = unit.functions().map(|(symbol, _)| unit.decls[symbol].name());
+        let advice = suggestion("$", name, defined).unwrap_or_default();
+        let message = format!("entry function '${name}' does not exist{advice}");
+        unit.report(Code::ExecNoEntry.says(message))
     })
+}
+
+/// For an extern that has the name of one of the runtime's.
+pub(crate) fn misdeclared(name: &str) -> Diagnostic {
+    Code::ExecBadCall.says(format!("'${name}' has another signature"))
 }
 
 fn typed(types: &[Type], bits: impl Iterator<Item = u64>) -> impl Iterator<Item = Scalar> {

@@ -51,8 +51,13 @@ pub extern "C" fn esper_read(
     diags: Option<&mut EsperDiagList>,
 ) -> Option<Box<EsperUnit>> {
     listing(diags, CText::NULL, || {
-        let bytes = esper::ir::text::read_file(Ok(stream.open()?), "the stream")
-            .map_err(|error| Code::ArchiveIo.says(error.message))?;
+        let bytes =
+            esper::ir::text::read_file(Ok(stream.open()?), "the stream").map_err(|error| {
+                match error.code {
+                    Code::ParseIo => Code::ArchiveIo.says(error.message),
+                    _ => error,
+                }
+            })?;
         esper::archive::deserialize(&bytes).map(EsperUnit::new)
     })
 }

@@ -125,14 +125,33 @@ impl CStream {
     }
 }
 
+unsafe extern "C" {
+    static stdin: *mut libc::FILE;
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+}
+
 impl OpenStream {
-    /// C's own, so that what the VM prints stays in order with the host's `printf`.
-    pub fn stdout() -> OpenStream {
-        unsafe extern "C" {
-            static stdout: *mut libc::FILE;
+    /// C's own input, output and errors, so that the VM's use of them stays in order with the host's.
+    pub fn standard() -> (LineByLine, OpenStream, OpenStream) {
+        // SAFETY: the C library sets them before any code of the host runs.
+        unsafe { (LineByLine(OpenStream(stdin)), OpenStream(stdout), OpenStream(stderr)) }
+    }
+}
+
+/// A read ends with its line, so that a program can answer someone who is typing.
+pub struct LineByLine(OpenStream);
+
+impl io::Read for LineByLine {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut count = 0;
+        while count < buffer.len()
+            && !buffer[..count].ends_with(b"\n")
+            && self.0.read(&mut buffer[count..=count])? == 1
+        {
+            count += 1;
         }
-        // SAFETY: the C library sets it before any code of the host runs.
-        OpenStream(unsafe { stdout })
+        Ok(count)
     }
 }
 

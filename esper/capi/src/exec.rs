@@ -3,8 +3,9 @@
 use crate::boundary::{CText, Checked, OpenStream, given, items};
 use crate::diag::EsperDiagCode;
 use crate::host::serve;
-use crate::unit::{EsperUnit, reading};
-use esper::{Code, Exit, Limits, Runner, Scalar, Unit};
+use crate::unit::{EsperUnit, reporting};
+use esper::{Code, Exit, Limits, Process, Runner, Scalar, Unit};
+use esper::{fast_vm::FastVm, vm::Vm};
 use std::ffi::c_void;
 
 /// An argument or a result. The function's signature says which member holds it.
@@ -42,7 +43,8 @@ pub struct EsperBinding<'a> {
 }
 
 /// Start from `esper_exec_config_default()`. Unless they are bound, `$esp_print_i64` and
-/// `$esp_write` print to stdout.
+/// `$esp_write` print to stdout, `$esp_write_error` prints to stderr, `$esp_read` reads stdin, and
+/// `$esp_exit` ends the run.
 #[repr(C)]
 #[derive(Default)]
 pub struct EsperExecConfig<'a> {
@@ -70,6 +72,8 @@ pub const ESP_ENDING_RETURNED: EsperEnding = 1;
 pub const ESP_ENDING_TRAPPED: EsperEnding = 2;
 /// Nothing caught an exception.
 pub const ESP_ENDING_THREW: EsperEnding = 3;
+/// It called `$esp_exit`, as an imported WASI command may.
+pub const ESP_ENDING_EXITED: EsperEnding = 4;
 
 /// How a run ended.
 #[repr(C)]
@@ -78,7 +82,7 @@ pub struct EsperOutcome {
     pub ending: EsperEnding,
     /// If it returned, how many results it stored.
     pub result_count: u32,
-    /// If it threw, the exception's code and data.
+    /// If it threw, the exception's code and data. If it exited, the code is its status.
     pub code: i32,
     pub data: i64,
     /// If it failed, why. The unit's sink has the whole diagnostic.
@@ -102,8 +106,22 @@ impl EsperValue {
     }
 }
 
-fn runner<'a>(unit: &'a Unit, entry: &str, config: &EsperExecConfig) -> Checked<Runner<'a>> {
-    esper::find_entry(unit, entry)?;
+/// Runs `work` on a unit that verifies and has the function `entry`.
+fn with_entry<T>(
+    handle: &EsperUnit,
+    entry: CText,
+    work: impl FnOnce(&Unit, &str) -> Checked<T>,
+) -> Checked<T> {
+    handle.read(|unit| {
+        let entry = entry.text("the entry")?;
+        esper::find_entry(unit, entry)?;
+        handle.verify()?;
+        work(unit, entry)
+    })
+}
+
+/// The unit must verify.
+fn runner<'a>(unit: &'a Unit, config: &EsperExecConfig) -> Checked<(Runner<'a>, Process)> {
     let defaults = Limits::default();
     let limits = Limits {
         steps: config.step_limit,
@@ -111,12 +129,14 @@ fn runner<'a>(unit: &'a Unit, entry: &str, config: &EsperExecConfig) -> Checked<
         memory: if config.memory_limit == 0 { defaults.memory } else { config.memory_limit },
     };
     let mut runner = if config.unchecked {
-        // SAFETY: the caller who sets this promises a defined run.
-        unsafe { Runner::unchecked(unit, limits) }
+        // SAFETY: the unit verifies, and the caller who sets this promises a defined run.
+        Runner::from(unsafe { FastVm::new(unit, limits) }?)
     } else {
-        Runner::new(unit, limits)
-    }?;
-    runner.print_to(OpenStream::stdout());
+        Runner::from(Vm::new(unit, limits))
+    };
+    let (input, output, errors) = OpenStream::standard();
+    runner.print_to(output);
+    let process = Process::attach(&mut runner, input, errors);
     // SAFETY: a configuration has as many bindings as its count says.
     let bindings = unsafe { items(config.bindings, config.binding_count as usize, "bindings") }?;
     for &EsperBinding { name, r#fn, ctx } in bindings {
@@ -132,7 +152,7 @@ fn runner<'a>(unit: &'a Unit, entry: &str, config: &EsperExecConfig) -> Checked<
             Ok(())
         });
     }
-    Ok(runner)
+    Ok((runner, process))
 }
 
 /// The checked VM, no bindings, no step limit, and the default limits on depth and memory.
@@ -154,8 +174,8 @@ pub extern "C" fn esper_exec(unit: Option<&EsperUnit>, entry: CText) -> i32 {
 }
 
 /// Runs `entry` as a program's main, from the initial globals; `config` may be NULL. Returns its i32
-/// result, 132 after a trap, the exit status for an uncaught code, or -1 if the run failed.
-/// `esper_exec_call` tells these apart.
+/// result or what it gave to `$esp_exit`, 132 after a trap, the exit status for an uncaught code, or
+/// -1 if the run failed. `esper_exec_call` tells these apart.
 #[unsafe(no_mangle)]
 pub extern "C" fn esper_exec_with(
     unit: Option<&EsperUnit>,
@@ -165,19 +185,24 @@ pub extern "C" fn esper_exec_with(
     let defaults = EsperExecConfig::default();
     let config = config.unwrap_or(&defaults);
     let mut status = -1;
-    reading(unit, |unit| {
-        let entry = entry.text("the entry")?;
+    let run = |unit: &Unit, entry: &str| {
         // SAFETY: a configuration has as many arguments as its count says.
         let argv = unsafe { items(config.argv, config.argc as usize, "argv") }?;
         let argv = argv.iter().map(|argument| given(argument.bytes(), "an argument"));
-        let exit =
-            runner(unit, entry, config)?.main(entry, &argv.collect::<Result<Vec<_>, _>>()?)?;
+        let (mut runner, process) = runner(unit, config)?;
+        let exit = runner.main(entry, &argv.collect::<Result<Vec<_>, _>>()?);
+        if let Some(given) = process.take_status() {
+            status = given;
+            return Ok(());
+        }
+        let exit = exit?;
         status = exit.status();
         match exit {
             Exit::Threw { code, .. } => Err(esper::runtime::uncaught(code).into()),
-            _ => Ok(()),
+            _ => runner.trap_cause().map_or(Ok(()), |cause| Err(cause.into())),
         }
-    });
+    };
+    reporting(unit, |handle| with_entry(handle, entry, run));
     status
 }
 
@@ -193,9 +218,9 @@ pub unsafe extern "C" fn esper_exec_call(
     results: *mut EsperValue,
     result_room: u32,
 ) -> EsperOutcome {
-    let call = |unit: &Unit| {
-        let entry = entry.text("the entry")?;
-        let mut runner = runner(unit, entry, config.unwrap_or(&EsperExecConfig::default()))?;
+    let ended = |ending| EsperOutcome { ending, ..EsperOutcome::default() };
+    let call = |unit: &Unit, entry: &str| {
+        let (mut runner, process) = runner(unit, config.unwrap_or(&EsperExecConfig::default()))?;
         let signature = runner.signature(entry)?;
         let (takes, gives) = (signature.params.len(), signature.results.len());
         if takes != arg_count as usize || gives > result_room as usize {
@@ -208,21 +233,24 @@ pub unsafe extern "C" fn esper_exec_call(
         let args = unsafe { items(args, takes, "the list of arguments") }?;
         let args: Vec<_> =
             args.iter().zip(&signature.params).map(|(arg, &ty)| arg.typed(ty)).collect();
-        runner.call(entry, &args)
-    };
-    let mut outcome = EsperOutcome { error: Code::BuildMisuse.number(), ..EsperOutcome::default() };
-    let note = |errors: &esper::Diagnostics| outcome.error = errors[0].code.number();
-    let ended = |ending| EsperOutcome { ending, ..EsperOutcome::default() };
-    match reading(unit, |unit| call(unit).inspect_err(note)) {
-        None => outcome,
-        Some(Exit::Trapped) => ended(ESP_ENDING_TRAPPED),
-        Some(Exit::Threw { code, data }) => EsperOutcome { code, data, ..ended(ESP_ENDING_THREW) },
-        Some(Exit::Returned(scalars)) => {
-            for (position, &scalar) in scalars.iter().enumerate() {
-                // SAFETY: the room was checked before the run.
-                unsafe { results.add(position).write(scalar.into()) };
-            }
-            EsperOutcome { result_count: scalars.len() as u32, ..ended(ESP_ENDING_RETURNED) }
+        let exit = runner.call(entry, &args);
+        if let Some(code) = process.take_status() {
+            return Ok(EsperOutcome { code, ..ended(ESP_ENDING_EXITED) });
         }
-    }
+        Ok(match exit? {
+            Exit::Trapped => ended(ESP_ENDING_TRAPPED),
+            Exit::Threw { code, data } => EsperOutcome { code, data, ..ended(ESP_ENDING_THREW) },
+            Exit::Returned(scalars) => {
+                for (position, &scalar) in scalars.iter().enumerate() {
+                    // SAFETY: the room was checked before the run.
+                    unsafe { results.add(position).write(scalar.into()) };
+                }
+                EsperOutcome { result_count: scalars.len() as u32, ..ended(ESP_ENDING_RETURNED) }
+            }
+        })
+    };
+    let mut error = Code::BuildMisuse.number();
+    let note = |errors: &esper::Diagnostics| error = errors[0].code.number();
+    let outcome = reporting(unit, |handle| with_entry(handle, entry, call).inspect_err(note));
+    outcome.unwrap_or(EsperOutcome { error, ..ended(ESP_ENDING_FAILED) })
 }

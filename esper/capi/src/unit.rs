@@ -7,6 +7,7 @@ use crate::target::EsperTarget;
 use esper::{Code, Diagnostics, Target, Unit};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, TryLockError, TryLockResult};
 
 /// A translation unit. Separate units work from separate threads, and several threads may read one.
@@ -16,6 +17,8 @@ pub struct EsperUnit(Arc<Shared>);
 /// Builders and calls in progress hold it too, so that freeing a unit early is harmless.
 struct Shared {
     unit: RwLock<Unit>,
+    /// Whether it has passed the verifier since it last changed.
+    is_verified: AtomicBool,
     host: Mutex<HostSide>,
 }
 
@@ -32,7 +35,8 @@ unsafe impl Send for HostSide {}
 
 impl EsperUnit {
     pub(crate) fn new(unit: Unit) -> Box<EsperUnit> {
-        Box::new(EsperUnit(Arc::new(Shared { unit: RwLock::new(unit), host: Mutex::default() })))
+        let (unit, is_verified) = (RwLock::new(unit), AtomicBool::new(false));
+        Box::new(EsperUnit(Arc::new(Shared { unit, is_verified, host: Mutex::default() })))
     }
 
     #[inline]
@@ -41,7 +45,20 @@ impl EsperUnit {
     }
 
     pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Unit) -> Checked<T>) -> Checked<T> {
-        work(&mut *unless_busy(self.0.unit.try_write())?)
+        let mut unit = unless_busy(self.0.unit.try_write())?;
+        self.0.is_verified.store(false, Relaxed);
+        work(&mut unit)
+    }
+
+    /// Verifies it once between changes, so that many short runs of a large unit stay cheap.
+    pub(crate) fn verify(&self) -> Checked {
+        self.read(|unit| {
+            if !self.0.is_verified.load(Relaxed) {
+                esper::verify(unit)?;
+                self.0.is_verified.store(true, Relaxed);
+            }
+            Ok(())
+        })
     }
 
     #[cold]
@@ -157,7 +174,7 @@ pub extern "C" fn esper_unit_layout_matches(unit: Option<&EsperUnit>, target: Es
 /// Checks the whole unit. Printing, optimising, running and generating code do so by themselves.
 #[unsafe(no_mangle)]
 pub extern "C" fn esper_verify(unit: Option<&EsperUnit>) -> bool {
-    reading(unit, esper::verify).is_some()
+    reporting(unit, EsperUnit::verify).is_some()
 }
 
 /// Reads a file of text or a binary archive. On error it prints to stderr and returns NULL.

@@ -4,7 +4,7 @@ use crate::shop::Shop;
 use esper::{Code, Diagnostic, Exit, Limits, Runner, Scalar, Unit};
 use wast::parser::{ParseBuffer, parse};
 
-fn assemble(text: &str) -> Vec<u8> {
+pub fn assemble(text: &str) -> Vec<u8> {
     parse::<wast::Wat>(&ParseBuffer::new(text).unwrap()).unwrap().encode().unwrap()
 }
 

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 use esper::opt::Pass;
-use esper::{Backend, Features, Flavor, LinkOptions, OptLevel, Options, Target};
+use esper::{Backend, Features, Flavor, Limits, LinkOptions, OptLevel, Options, Target};
 use std::{ffi::OsString, path::PathBuf, str::FromStr};
 
 /// A compiler back end: checks, optimises, runs, compiles and links units of SSA IR
@@ -123,6 +123,12 @@ pub struct Run {
     /// Stop after this many instructions; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub step_limit: u64,
+    /// Stop when more calls than this are in progress
+    #[arg(long, value_name = "N", default_value_t = Limits::default().depth)]
+    pub depth_limit: u32,
+    /// The most memory for globals, stack and heap, in MiB
+    #[arg(long, value_name = "MIB", default_value_t = Limits::default().memory >> 20)]
+    pub memory_limit: u64,
     /// Use the fast VM, in which an undefined program may crash as a compiled one would
     #[arg(long)]
     pub unchecked: bool,

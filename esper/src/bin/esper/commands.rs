@@ -8,7 +8,9 @@ use esper::ir::{Type, text};
 use esper::render::Sources;
 use esper::{Backend, Code, Exit, Features, FileMode, Limits, LinkOptions, Options};
 use esper::{Process, Runner, Scalar, Target};
+use esper::{fast_vm::FastVm, vm::Vm};
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 type Finished = Result<u8, Failure>;
@@ -31,13 +33,14 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
     let unit = input::prepare(&args.files, Some(Target::HOST), &args.passes, sources)?;
     let entry = args.entry.strip_prefix('$').unwrap_or(&args.entry);
     let mut stdout = Unbuffered { failure: None };
-    let limits = Limits { steps: args.step_limit, ..Limits::default() };
+    let memory = args.memory_limit.saturating_mul(1 << 20);
+    let limits = Limits { steps: args.step_limit, depth: args.depth_limit, memory };
     let mut runner = if args.unchecked {
-        // SAFETY: the user vouches for the program, as when running it compiled.
-        unsafe { Runner::unchecked(&unit, limits) }
+        // SAFETY: reading verified the unit, and the user vouches for it, as when running it compiled.
+        Runner::from(unsafe { FastVm::new(&unit, limits) }?)
     } else {
-        Runner::new(&unit, limits)
-    }?;
+        Runner::from(Vm::new(&unit, limits))
+    };
     runner.print_to(&mut stdout);
     let process = Process::attach(&mut runner, io::stdin(), io::stderr());
 
@@ -50,6 +53,7 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
     } else {
         runner.call(entry, &literals(args, entry, params)?)
     };
+    let trap_cause = runner.trap_cause();
     drop(runner);
     if let Some(error) = stdout.failure {
         return Err(on_stdout(error));
@@ -67,7 +71,7 @@ pub fn run(args: &Run, sources: &mut Sources) -> Finished {
         Exit::Threw { code, .. } => {
             io::stderr().write_all(esper::runtime::uncaught_report(*code).as_bytes())?;
         }
-        _ => {}
+        _ => trap_cause.iter().try_for_each(|cause| writeln!(io::stderr(), "[esper] {cause}"))?,
     }
     Ok(exit.status() as u8)
 }
@@ -166,7 +170,7 @@ pub fn import(args: &Import) -> Finished {
     let (name, bytes) = input::contents(&args.file)?;
     let unit =
         esper::import::import(&bytes, &name).map_err(|error| input::in_file(&name, error))?;
-    write(args.output.as_deref(), unit.to_string().as_bytes(), FileMode::Data)
+    write(args.output.as_deref(), ManuallyDrop::new(unit).to_string().as_bytes(), FileMode::Data)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Finished {

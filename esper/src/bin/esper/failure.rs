@@ -1,7 +1,7 @@
 //! Why a command ends early, and with which status.
 
 use esper::render::{self, Sources, Style};
-use esper::{Code, Diagnostic, Diagnostics};
+use esper::{Code, Diagnostic, Diagnostics, ir::limits};
 use std::io::Write;
 
 const REJECTED: u8 = 1;
@@ -20,9 +20,17 @@ impl Failure {
     pub fn report(self, sources: &mut Sources) -> u8 {
         match self {
             Failure::Diagnostics(errors) => {
-                errors
+                // The parser's last error says that it left some out.
+                let (shown, rest) = errors.split_at(errors.len().min(limits::ERRORS + 1));
+                shown
                     .iter()
                     .for_each(|error| print(render::diagnostic(error, sources, Style::Coloured)));
+                if !rest.is_empty() {
+                    print(render::message(
+                        &format!("there are {} more errors", rest.len()),
+                        Style::Coloured,
+                    ));
+                }
                 errors.iter().map(|error| status(error.code)).max().unwrap_or(REJECTED)
             }
             Failure::CouldNotRun(message) => {

@@ -2,8 +2,10 @@
 
 use crate::args::Passes;
 use esper::ir::text;
+use esper::opt::Trace;
 use esper::render::Sources;
 use esper::{Diagnostic, Diagnostics, OptLevel, Target, Unit};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 /// What to call the file, and its bytes.
@@ -11,8 +13,7 @@ pub fn contents(path: &Path) -> Result<(String, Vec<u8>), Diagnostic> {
     if path == Path::new("-") {
         return Ok(("<stdin>".to_owned(), text::read_file(Ok(std::io::stdin()), "<stdin>")?));
     }
-    let name = path.display().to_string();
-    text::read_file(std::fs::File::open(path), &name).map(|bytes| (name, bytes))
+    Ok((path.display().to_string(), text::read_path(path)?))
 }
 
 /// Names the file in an error that has no place.
@@ -46,13 +47,14 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Unit, Diagnostics> {
     }
 }
 
-/// Reads the files, merges them and runs the passes.
+/// Reads the files, merges them and runs the passes. The unit is left to the end of the process,
+/// since freeing a large one takes a tenth of a command's time.
 pub fn prepare(
     paths: &[PathBuf],
     target: Option<Target>,
     passes: &Passes,
     sources: &mut Sources,
-) -> Result<Unit, Diagnostics> {
+) -> Result<ManuallyDrop<Unit>, Diagnostics> {
     let mut units = Vec::new();
     for path in paths {
         let mut unit = read(path, sources)?;
@@ -61,11 +63,11 @@ pub fn prepare(
     }
     let mut unit = esper::merge(units)?;
     if !passes.passes.is_empty() {
-        esper::run_passes(&mut unit, &passes.passes)?;
+        esper::opt::run_passes(passes.passes.iter().copied(), &mut unit, &mut Trace::default());
     } else if passes.level == OptLevel::O2 {
         esper::opt::optimize(&mut unit);
     }
-    Ok(unit)
+    Ok(ManuallyDrop::new(unit))
 }
 
 /// Whether `path` is named like an object, an archive of them, or a shared library.

@@ -90,6 +90,14 @@ program rt.trace 501 0:0
 }
 
 #[test]
+fn past_a_limit_the_host_gets_a_diagnostic_under_a_memory_cap() {
+    let script = format!("{}; ulimit -v 1048576; ./host", build("", r#""$TESTS/limits.c""#));
+    let expected = "text parse.limit\narchive parse.limit\nstream parse.limit\ntype build.limit\n\
+        data build.limit\nframe build.limit\nstack exec.memory_limit\nheap rt.out_of_memory\n";
+    assert_eq!(shell(&script), expected);
+}
+
+#[test]
 fn the_example_front_end_runs_and_compiles_its_program() {
     let script = format!(
         r#"cp "$ESPER"/examples/c/* .; {}; cc -c panic.c

@@ -1,5 +1,6 @@
 /* The VM and its bindings. */
 #include "check.h"
+#include <unistd.h>
 
 static const char *const PROGRAM =
     "global const $greeting: [3 x i8] = x\"686900\"\n"
@@ -83,6 +84,42 @@ static void bindings(EsperUnit *unit) {
   HEARD(ESP_D_BUILD_MISUSE);
 }
 
+/* What an imported WASI command uses: it copies a line to stderr, and exits with its length. */
+static const char *const COMMAND =
+    "func extern $esp_read(ptr, i64) -> i64\n"
+    "func extern $esp_write_error(ptr, i64)\n"
+    "func extern $esp_exit(i32)\n"
+    "func $main() {\n"
+    "  %line = slot [80 x i8]\n  %room = ldi i64 80\n"
+    "  %length = call $esp_read, %line, %room\n"
+    "  call $esp_write_error, %line, %length\n"
+    "  %status = trunc i32 %length\n  call $esp_exit, %status\n  trap\n"
+    "}\n"
+    "func $greedy() {\n  %size = ldi i64 2000000\n  %block = halloc %size\n  ret\n}\n";
+
+static void process(void) {
+  EsperUnit *unit = parsed(COMMAND);
+  EsperExecConfig config = esper_exec_config_default();
+  config.unchecked = unchecked;
+  config.memory_limit = 1000000;
+  FILE *errors = tmpfile();
+  int real_errors = dup(2);
+  CHECK(status_of("printf 'one\\nand two' > typed") == 0 && freopen("typed", "r", stdin));
+  CHECK(dup2(fileno(errors), 2) == 2);
+  CHECK(esper_exec_with(unit, "main", &config) == 4);
+  EsperOutcome outcome = esper_exec_call(unit, "main", &config, NULL, 0, NULL, 0);
+  CHECK(outcome.ending == ESP_ENDING_EXITED && outcome.code == 7);
+  CHECK(dup2(real_errors, 2) == 2 && close(real_errors) == 0);
+  CHECK(SAME(contents(errors), "one\nand two") && heard.count == 0);
+  CHECK(esper_exec_with(unit, "greedy", &config) == 132);
+  HEARD(ESP_D_RT_OUT_OF_MEMORY);
+  /* A change after a run is verified before the next. */
+  CHECK(esper_declare_function(unit, "late", ESP_LINKAGE_PRIVATE, esper_signature(unit, NULL, 0, NULL, 0, false)));
+  CHECK(esper_exec(unit, "greedy") == -1);
+  HEARD(ESP_D_BUILD_BAD_LINKAGE);
+  esper_unit_free(unit);
+}
+
 static void calls(EsperUnit *unit) {
   EsperValue args[] = {{.as_i8 = -3}, {.as_f64 = 2.5}};
   CHECK(esper_exec_call(unit, "swap", NULL, args, 2, results, 2).result_count == 2);
@@ -114,6 +151,7 @@ void test_exec(void) {
     unchecked = round == 1;
     bindings(unit);
     calls(unit);
+    process();
   }
   esper_unit_free(unit);
 }
