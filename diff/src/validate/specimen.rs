@@ -19,11 +19,25 @@ const FIRST_TO_TIDY: &str = "copy_prop";
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Source {
     /// Bytes for the generator.
-    Genes(Vec<u8>),
+    Genes(#[serde(with = "as_hex")] Vec<u8>),
     /// The text of a case.
     Text(String),
     /// A shape with this many parts.
     Large(Shape, usize),
+}
+
+/// JSON takes many times as long over a list of numbers.
+mod as_hex {
+    use esper::ir::text;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&text::hex(bytes))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<u8>, D::Error> {
+        text::parse_hex(&String::deserialize(from)?).ok_or_else(|| Error::custom("this is not hex"))
+    }
 }
 
 /// A way in which a unit can be large.
