@@ -42,7 +42,7 @@ const BUILT_IN: &[Row] = &[
     Row("x64", "x64", 1, PLAIN, "esper's x86-64 code at -O0", || batched(native(X64, O0)?)),
     Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),
     Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || with_everything(X64)),
-    Row("x64-guarded", "x64", 16, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
+    Row("x64-guarded", "x64", 4, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
     Row("arm64-debug", "arm64", 32, Standard, "the same with -g", || batched(Toolchain { debug_info: true, ..native(ARM64, O2)? })),

@@ -38,6 +38,8 @@ pub(crate) struct Body {
     pub objects: Vec<Object>,
     /// The end of an allocation, while operands are to come from just before it.
     pub brink: Option<Value>,
+    /// What the current statement last loaded from writable memory in this block, and its address.
+    pub last_load: Option<(Value, Value)>,
     /// Results that have yet to flow into something observed. Those from `scope_start` on belong
     /// to the innermost scope.
     pub pending: Vec<Value>,
@@ -155,6 +157,7 @@ impl Generator<'_> {
 
     pub fn enter(&mut self, block: Block) {
         self.body.order.push(block);
+        self.body.last_load = None;
         self.body.present = self.body.arrivals[block.index()];
     }
 

@@ -109,7 +109,13 @@ impl Generator<'_> {
 
     /// A branch that only chooses between two values, so its condition may be as lopsided as any.
     pub fn decision(&mut self) {
-        let (condition, ty) = (self.any_condition(), self.int_type());
+        let condition = self.any_condition();
+        self.interfere(self.mix.habits.interference);
+        self.decide(condition);
+    }
+
+    pub fn decide(&mut self, condition: Value) {
+        let ty = self.int_type();
         let first = self.existing(ty);
         let (next, detour) = (self.new_block(&[ty]), self.new_block(&[]));
         let mut edges = [Edge::new(next, &[first]), detour.into()];

@@ -17,13 +17,17 @@ impl Generator<'_> {
         self.effect(Op::MemMove(start, source.start, length));
         self.body.buffers.push(Buffer::allocated(start, 16));
         self.body.brink = Some(self.offset(start, 16));
-        for _ in 0..self.dice.between(2, 5) {
-            match self.dice.below(8) {
-                0..4 => self.operation(),
-                4 => self.conversion(),
-                5 => self.idiom(),
-                6 => self.selection(),
-                _ => self.change_last_bytes(),
+        for _ in 0..self.dice.between(3, 8) {
+            match self.dice.below(10) {
+                0 => self.idiom(),
+                1 => self.selection(),
+                2 => self.change_last_bytes(),
+                _ => {
+                    let ty = self.number_type();
+                    let (other, last) = (self.filler(ty, Life::Scope), self.operand(ty));
+                    let result = self.any_use(last, other);
+                    self.body.pending.push(result);
+                }
             }
         }
         self.body.brink = None;
@@ -39,7 +43,7 @@ impl Generator<'_> {
 
     /// Most operands, while [`last_bytes`](Self::last_bytes) is at work.
     pub fn load_at_brink(&mut self, ty: Type) -> Option<Value> {
-        self.body.brink.filter(|_| self.dice.chance(70))?;
+        self.body.brink.filter(|_| self.dice.chance(85))?;
         let address = self.before_brink(ty.bytes().into())?;
         Some(self.load(ty, address))
     }

@@ -53,9 +53,9 @@ pub(crate) struct GlobalBuffer {
 impl Generator<'_> {
     /// How many bytes come before a new buffer in its object, and its size. Mostly it is the whole
     /// object; else it lies at the limit of some displacement, or ends with a page.
-    fn extent(&self) -> (u64, u64) {
+    fn extent(&self, big_percent: u8) -> (u64, u64) {
         let size = self.dice.pick(&[16, 16, 16, 17, 19, 24, 24, 32, 32, 40]);
-        if !self.dice.chance(self.mix.habits.big_objects) || self.frequency > 4 {
+        if !self.dice.chance(big_percent) || self.frequency > 4 {
             return (0, size);
         }
         let limit = self.dice.pick(&[128, 256, 512, 4096, 4096, 8192, 32768, 65536, 131072]);
@@ -74,7 +74,7 @@ impl Generator<'_> {
         {
             return known;
         }
-        let (offset, size) = self.extent();
+        let (offset, size) = self.extent(self.mix.habits.big_objects);
         let is_writable = is_writable || self.dice.chance(50);
         let init = match offset > 512 || is_writable && self.dice.chance(15) {
             true => Init::Zero,
@@ -127,8 +127,17 @@ impl Generator<'_> {
     }
 
     pub fn new_buffer(&mut self) {
-        let (lead_in, size) = self.extent();
-        let (base, allocation) = if self.dice.chance(35) {
+        self.make_buffer(self.extent(self.mix.habits.big_objects), self.dice.chance(35));
+    }
+
+    /// A large slot that is in use at both ends, and a call while it is.
+    pub fn big_frame(&mut self) {
+        self.make_buffer(self.extent(100), false);
+        if self.dice.chance(50) { self.reuse_function() } else { self.print() }
+    }
+
+    fn make_buffer(&mut self, (lead_in, size): (u64, u64), is_on_heap: bool) {
+        let (base, allocation) = if is_on_heap {
             let length = self.constant(Type::I64, lead_in + size);
             let base = self.pointer(Op::Halloc(length));
             (base, self.dice.chance(90).then_some(base))
@@ -136,7 +145,17 @@ impl Generator<'_> {
             let ty = self.bytes_type(lead_in + size);
             (self.slot(ty), None)
         };
+        let life = if allocation.is_some() { Life::Scope } else { Life::Frame };
+        let own = Buffer { start: base, size, life, is_writable: true, is_own: true, allocation };
+        if lead_in > 0 {
+            self.fill(Buffer { size: WINDOW, allocation: None, ..own });
+        }
         let start = self.offset(base, lead_in);
+        self.fill(Buffer { start, ..own });
+    }
+
+    /// Initialises a new buffer, and offers it.
+    fn fill(&mut self, buffer @ Buffer { start, size, .. }: Buffer) {
         let source = self.buffer(false, Life::Scope);
         match self.dice.below(3) {
             0 if source.size >= size => {
@@ -156,15 +175,7 @@ impl Generator<'_> {
                 }
             }
         }
-        let life = if allocation.is_some() { Life::Scope } else { Life::Frame };
-        self.body.buffers.push(Buffer {
-            start,
-            size,
-            life,
-            is_writable: true,
-            is_own: true,
-            allocation,
-        });
+        self.body.buffers.push(buffer);
     }
 
     /// Observes and frees the memory that a scope made.
@@ -173,6 +184,7 @@ impl Generator<'_> {
     }
 
     pub fn retire_from(&mut self, buffers: usize, objects: usize) {
+        self.body.last_load = None;
         self.retire_objects(objects);
         for buffer in self.body.buffers.split_off(buffers) {
             if buffer.is_own {
@@ -314,7 +326,9 @@ impl Generator<'_> {
         self.load_variable(ty).unwrap_or_else(|| {
             let buffer = self.buffer(false, Life::Scope);
             let address = self.address(buffer, ty.bytes().into());
-            self.load(ty, address)
+            let value = self.load(ty, address);
+            self.body.last_load = buffer.is_writable.then_some((value, address));
+            value
         })
     }
 

@@ -3,7 +3,7 @@
 use crate::{
     body::Body,
     buffers::Life,
-    generator::Generator,
+    generator::{Generator, Types},
     observe::Promise,
     samples::{RunSet, Samples},
 };
@@ -38,6 +38,8 @@ pub(crate) struct Contract {
 #[derive(Clone, Copy)]
 pub(crate) enum Duty {
     None,
+    /// It has no statements either, and only turns its parameters into results.
+    Idle,
     Throw,
     /// Calls this function with the levels that it was given, which closes a cycle.
     CallBack(Routine),
@@ -187,10 +189,13 @@ impl Generator<'_> {
         let recurses = contract.levels.filter(|_| !matches!(duty, Duty::CallBack(_)));
         self.repeated(recurses.unwrap_or(1), |g| {
             g.begin_body(&params, runs);
+            if matches!(duty, Duty::Idle) {
+                return g.end_body(symbol);
+            }
             let most = if g.dice.chance(10) { 14 } else { 6 };
             g.some_statements(most);
             match duty {
-                Duty::None => {}
+                Duty::None | Duty::Idle => {}
                 Duty::Throw => g.throw_or_pass_on(),
                 Duty::CallBack(callee) => g.call_again(callee, g.body.function.params()[0]),
             }
@@ -252,6 +257,30 @@ impl Generator<'_> {
 
     pub fn new_function(&mut self) {
         self.call_new(Duty::None);
+    }
+
+    /// Calls of idle functions, each of which gets the last one's results among its arguments.
+    pub fn handover(&mut self) {
+        let (usual, mut previous) = (self.number_type(), Values::new());
+        for _ in 0..self.dice.between(2, 3) {
+            let ty = |_| if self.dice.chance(70) { usual } else { self.number_type() };
+            let results: Types = (0..self.dice.pick(&[1, 1, 2, 2, 2, 3, 4])).map(ty).collect();
+            let types = self.number_types(0, 2);
+            let mut args: Values = types.iter().map(|&ty| self.filler(ty, Life::Scope)).collect();
+            if self.dice.chance(30) {
+                self.dice.shuffle(&mut previous);
+            }
+            previous.iter().for_each(|&result| self.spend(result));
+            args.insert_from_slice(self.dice.below(args.len() + 1), &previous);
+            let signature = Signature::new(&self.types_of(&args), &results);
+            let signature = self.unit.decls.intern_signature(signature);
+            let contract = Contract { signature, has_exact_floats: false, levels: None };
+            let routine = self.new_routine(contract, &args, Duty::Idle);
+            let callee = self.direct_or_not(routine);
+            previous = self.call_routine(routine, callee, args);
+        }
+        let result = self.any_use(previous[0], previous[0]);
+        self.define(result);
     }
 
     pub fn call_new(&mut self, duty: Duty) {
@@ -318,7 +347,7 @@ impl Generator<'_> {
         self.call_routine(either, Callee::Indirect(contract.signature, address), args);
     }
 
-    fn call_routine(&mut self, routine: Routine, callee: Callee, args: Values) {
+    fn call_routine(&mut self, routine: Routine, callee: Callee, args: Values) -> Values {
         self.steps += routine.cost * self.frequency;
         self.body.may_trap |= routine.may_trap;
         let invokes = self.needs_invoke(routine.may_throw);
@@ -345,6 +374,7 @@ impl Generator<'_> {
         if self.dice.chance(98) {
             self.receive(&results, Life::Scope);
         }
+        results
     }
 
     pub fn linkage(&self) -> Linkage {

@@ -56,6 +56,9 @@ impl Generator<'_> {
                         _ => self.spend_partly(operand),
                     }
                 }
+                if self.body.last_load.is_some() {
+                    self.interfere(self.mix.habits.interference);
+                }
                 self.apply(op, a, b)
             }
         };
@@ -131,14 +134,19 @@ impl Generator<'_> {
         matches!(function[value], Op::Binary(BinaryOp::Shl, one, _) if function.constant(one) == Some(1))
     }
 
-    pub fn conversion(&mut self) {
-        let from = self.number_type();
-        let (op, to) = loop {
+    /// A conversion between numbers, and its result type.
+    pub fn conversion_from(&self, from: Type) -> (ConvertOp, Type) {
+        loop {
             let (op, to) = (self.dice.pick(ConvertOp::ALL), self.dice.pick(&Type::ALL[..6]));
             if op.converts(from, to) && (to.is_int() || self.mix.habits.floats > 0) {
-                break (op, to);
+                return (op, to);
             }
-        };
+        }
+    }
+
+    pub fn conversion(&mut self) {
+        let from = self.number_type();
+        let (op, to) = self.conversion_from(from);
         // Where the result stops fitting, or an integer starts to round.
         let edge = match (from.is_float(), to.is_float()) {
             (true, false) => {
@@ -199,10 +207,15 @@ impl Generator<'_> {
         let condition = self.any_condition();
         // Several on one condition share its flags.
         for _ in 0..self.dice.pick(&[1, 1, 1, 2, 3]) {
-            let (a, b) = self.operand_pair(self.number_type(), false);
-            let result = self.select(condition, a, b);
-            self.define(result);
+            self.interfere(self.mix.habits.interference);
+            self.select_by(condition);
         }
+    }
+
+    pub fn select_by(&mut self, condition: Value) {
+        let (a, b) = self.operand_pair(self.number_type(), false);
+        let result = self.select(condition, a, b);
+        self.define(result);
     }
 
     /// The instructions that compute nothing.

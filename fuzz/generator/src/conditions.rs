@@ -1,6 +1,7 @@
 //! Conditions that go both ways, that seldom hold, and that never do.
 
 use crate::{
+    buffers::Life,
     generator::Generator,
     samples::{RunSet, SAMPLES},
 };
@@ -28,7 +29,13 @@ impl Generator<'_> {
     /// A condition in any of the forms that a branch or a `select` may absorb.
     pub fn any_condition(&mut self) -> Value {
         let condition = match self.dice.below(20) {
-            0..5 => self.comparison(self.number_type()),
+            0..4 => self.comparison(self.number_type()),
+            4 => {
+                let ty = self.number_type();
+                let (a, b) = (self.loaded(ty), self.filler(ty, Life::Scope));
+                let (a, b) = if self.dice.chance(30) { (b, a) } else { (a, b) };
+                self.compare(self.compare_op(ty), a, b)
+            }
             5..11 => self.idiom_condition(),
             11 => self.overflow_flag(),
             12 | 13 if !self.body.conditions.is_empty() => self.dice.pick(&self.body.conditions),

@@ -14,6 +14,9 @@ const EDGE_FLOATS: [f64; 32] = [
     18446744073709551616.0, f64::INFINITY, f32::MAX as f64,
 ];
 
+pub(crate) const SPECIAL_FLOATS: [f64; 9] =
+    [0.0, 0.0, -0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0, -1.0];
+
 /// A few numbers that a unit's constants and inputs keep returning to, so that they meet.
 pub(crate) struct Palette([u64; 4]);
 
@@ -49,6 +52,11 @@ impl Palette {
 /// 0, 1, -1, or the lowest or highest signed number.
 pub(crate) fn extreme(dice: &Dice, ty: Type) -> u64 {
     dice.pick(&[0, 1, ty.mask(), ty.sign_bit(), ty.sign_bit(), ty.sign_bit() - 1])
+}
+
+/// An extreme integer, or a float that needs a case of its own in most operations.
+pub(crate) fn special(dice: &Dice, ty: Type) -> u64 {
+    if ty.is_int() { extreme(dice, ty) } else { eval::from_f64(ty, dice.pick(&SPECIAL_FLOATS)) }
 }
 
 fn integer(dice: &Dice, ty: Type) -> u64 {

@@ -163,6 +163,7 @@ impl Generator<'_> {
             } else {
                 self.idiom();
             }
+            self.body.last_load = None;
             self.limit_backlog();
             self.dice.resume(outer);
         }

@@ -6,9 +6,10 @@ use crate::{
     generator::Generator,
     patterns::{Constant, Node, PATTERNS, Word},
 };
-use esper_ir::{CompareOp, ConvertOp, Type, Value, eval};
+use esper_ir::{BinaryOp, CompareOp, ConvertOp, Type, Value, eval};
+use smallvec::SmallVec;
 
-/// The percentage of operations and of constants that differ from the pattern's.
+/// The percentage of operations, of operands and of constants that differ from the pattern's.
 const NEAR_MISSES: u8 = 4;
 
 /// The choices that hold throughout one use of a pattern.
@@ -19,6 +20,8 @@ struct Bindings {
     /// `c` and `k`, by type.
     first: [Option<u64>; 6],
     count: [Option<u64>; 6],
+    /// The constants so far, with their bits. A rule may ask for the very same value twice.
+    constants: SmallVec<[(u64, Value); 4]>,
     bound: Option<Value>,
     /// Which of several words to take, as a fraction of 256.
     position: usize,
@@ -47,10 +50,11 @@ impl Generator<'_> {
             variables: [[None; 6]; 3],
             first: [None; 6],
             count: [None; 6],
+            constants: SmallVec::new(),
             bound: None,
             position: self.dice.below(256),
             nested_patterns: 0,
-            folds: self.dice.chance(self.mix.habits.folding),
+            folds: self.dice.chance(self.mix.habits.constants),
         }
     }
 
@@ -78,6 +82,9 @@ impl Generator<'_> {
         if !node.operands.is_empty() && self.dice.chance(self.mix.habits.sharing) {
             self.define(value);
         }
+        if !node.operands.is_empty() || self.body.last_load.is_some() {
+            self.interfere(self.mix.habits.interference);
+        }
         self.resize(value, ty)
     }
 
@@ -90,6 +97,9 @@ impl Generator<'_> {
         };
         let operands = &node.operands[..];
         match word {
+            Word::Variable(_) if self.dice.chance(NEAR_MISSES) => {
+                self.variable(self.dice.below(3), ty, bindings)
+            }
             Word::Variable(letter) => self.variable(letter, ty, bindings),
             Word::Constant(constant) => self.write_constant(constant, ty, bindings),
             Word::Unary(op) => {
@@ -216,9 +226,7 @@ impl Generator<'_> {
             None => self.first_constant(ty, bindings),
         };
         let value = match bindings.folds {
-            true if ty.is_int() && self.dice.chance(50) => {
-                self.constant(ty, constants::extreme(&self.dice, ty))
-            }
+            true if self.dice.chance(50) => self.constant(ty, constants::special(&self.dice, ty)),
             true if self.dice.chance(30) => {
                 self.constant(ty, constants::related(&self.dice, ty, near))
             }
@@ -263,7 +271,18 @@ impl Generator<'_> {
             Constant::Min => ty.sign_bit(),
             Constant::Max => ty.sign_bit() - 1,
         };
-        let miss = dice.chance(NEAR_MISSES);
-        self.constant(ty, if miss { constants::related(dice, ty, bits) } else { bits })
+        let bits = if dice.chance(NEAR_MISSES) { constants::related(dice, ty, bits) } else { bits };
+        let twin = bindings.constants.iter().find(|twin| (twin.0, self.ty(twin.1)) == (bits, ty));
+        if let Some(&(_, twin)) = twin.filter(|_| dice.chance(60)) {
+            return twin;
+        }
+        let value = if matches!(constant, Constant::Power) && dice.chance(12) {
+            let (one, count) = (self.constant(ty, 1), self.existing(ty));
+            self.binary(BinaryOp::Shl, one, count)
+        } else {
+            self.constant(ty, bits)
+        };
+        bindings.constants.push((bits, value));
+        value
     }
 }

@@ -1,4 +1,6 @@
 //! The table of weights, and the feature mix that each unit draws from it.
+//!
+//! The weights favour what the rarest faults of `esper-diff strength --units` need.
 
 use crate::{Config, dice::Dice, generator::Generator};
 use esper_ir::{BinaryOp, Type};
@@ -37,27 +39,31 @@ macro_rules! weights {
 weights! {
     statements {
         // statement, share of units, weight, nests
-        operation           100 110 false,
-        idiom               100 240 false,
+        operation           100  90 false,
+        idiom               100 330 false,
         conversion           90  30 false,
         overflow             60  14 false,
         selection            80  24 false,
-        decision             80  30 false,
+        decision             85  36 false,
+        shared_condition     50  12 false,
+        folding              55  18 false,
+        dirty_bits           50  14 false,
         retest               45  10 false,
         oddment              50  10 false,
         print                50   3 false,
         write_text           15   3 false,
-        buffer_access        65  36 false,
+        buffer_access        65  32 false,
         buffer_pieces        25   6 false,
         buffer_bulk          40   8 false,
         long_bulk            20   3 false,
-        last_bytes           35   8 false,
+        last_bytes           40  12 false,
         new_buffer           55   5 false,
+        big_frame            20   4 false,
         pointer_play         40   8 false,
         address_arithmetic   25   5 false,
         unspecified           2   4 false,
         sandbox_access       20  14 false,
-        object_access        60  26 false,
+        object_access        60  22 false,
         new_object           55   6 false,
         alias                45   8 false,
         slot_parts           30   4 false,
@@ -71,11 +77,12 @@ weights! {
         dead_end             25   3 true,
         reuse_function       80  14 false,
         new_function         90  13 true,
+        handover             35   5 true,
         indirect_call        45   5 true,
         conditional          90  18 true,
         short_circuit        35   5 true,
         escape               55   8 true,
-        switch               55   7 true,
+        switch               60   9 true,
         counted_loop         80  11 true,
         carousel             20   4 true,
         invariant_loop       30   5 true,
@@ -102,11 +109,13 @@ weights! {
         /// Of operands, those extended, or cut from a wider value, which leaves dirty upper bits.
         resizing             60   5 25,
         /// Of operands and of whole idioms, those that are constant, so that they fold.
-        folding              45   5 20,
+        constants            45   5 20,
         /// Of operands that an operation partly hides, those that are not also observed directly.
         trust                70  10 60,
         /// Of the inner values of an idiom, those with a second use.
         sharing              50   5 30,
+        /// Of values, those that something disturbing follows before they are used.
+        interference         30  10 35,
         /// A count: how many more results than usual wait to be observed.
         backlog              45   2 24,
         /// Of signatures and block parameter lists, those that are long.

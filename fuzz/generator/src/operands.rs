@@ -68,9 +68,9 @@ impl Generator<'_> {
         let point = self.dice.below(100) as u8;
         if point < habits.loads {
             self.loaded(ty)
-        } else if point < habits.loads + habits.folding {
+        } else if point < habits.loads + habits.constants {
             self.some_constant(ty)
-        } else if point < habits.loads + habits.folding + habits.resizing && ty.is_int() {
+        } else if point < habits.loads + habits.constants + habits.resizing && ty.is_int() {
             let other = self.existing(self.accepting(&Type::INTS, |other| other != ty));
             self.resize(other, ty)
         } else {

@@ -5,7 +5,7 @@
 //! | `x` `y` `z` | operands; the same letter is the same value |
 //! | `c`, `d` | a constant, and one related to it |
 //! | `e` | 0, 1, -1 or a signed limit, drawn anew each time |
-//! | `k`, `j` | a shift count, and one related to it; also `w-k`, `2^k`, `2^k-1`, `-2^k`, `2^j-1` |
+//! | `k`, `j` | a shift count, and one related to it; also `w-k`, `2^k`, `2^k-1`, `-2^k`, `2^j-1`. Now and then the `k` of `2^k` is not constant |
 //! | `w` `w-1` `min` `max`, a number | the width, the signed limits, that number |
 //! | `(let A B)` | `B`, in which `t` is `A` |
 //! | `_` | another pattern |
@@ -190,6 +190,8 @@ const INTEGER: &str = "
     (select 0|1|c x y)
     (any (select ? c d) c)
     (any (select ? x 0) y)
+    (any (select ? (any x c) y) x/y)
+    (let (any x c) (select (cmp t/x/y 0/d) (any t c) t))
     (let ? (add|sub (select t x 0) t))
     (let ? (select t (select t x y) z))
     (sub y (select ? (neg x) x))
@@ -226,6 +228,10 @@ const CONDITION: &str = "
     (cmp (sext/zext x) (sext/zext y))
     (cmp x (shl|shr.u|shr.s y k))
     (cmp _ c|0)
+    (cmp _ x)
+    (cmp (any x c/y) x)
+    (cmp (select ? (add/sub x 1/c) x/y) x)
+    (cmp (select ? x/c y/d) x/y/c)
     (eq|ne (and x c) 0|c)
     (eq|ne (and x 2^k) 0|2^k)
     (eq|ne (and x (shl 1 y)) 0)

@@ -2,7 +2,7 @@
 //!
 //! One sweep serves many operations, so each of them meets every extreme at no further cost.
 
-use crate::generator::Generator;
+use crate::{constants::SPECIAL_FLOATS, generator::Generator};
 use esper_ir::{BinaryOp, Global, Init, Op, Symbol, Type, TypeDef, Value, eval};
 
 const FLOAT_TABLE_BITS: u64 = 4;
@@ -38,8 +38,7 @@ impl Generator<'_> {
         if let Some(table) = self.float_tables[which] {
             return table;
         }
-        let special = [0.0, 0.0, -0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0, -1.0];
-        let bits = (0..1 << FLOAT_TABLE_BITS).map(|index| match special.get(index) {
+        let bits = (0..1 << FLOAT_TABLE_BITS).map(|index| match SPECIAL_FLOATS.get(index) {
             Some(&number) => eval::from_f64(ty, number),
             None => self.palette.constant(&self.dice, ty),
         });
