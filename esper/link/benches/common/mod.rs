@@ -1,5 +1,7 @@
 //! Measures the CPU time of programs.
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,16 +16,8 @@ pub fn esper() -> PathBuf {
 
 /// Seconds of user and system time of all children so far.
 fn children_cpu() -> f64 {
-    // SAFETY: all zeroes are a valid `rusage`, and `getrusage` writes only to it.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        assert_eq!(libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage), 0);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
-        .sum()
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
 pub fn cpu_of(command: &mut Command) -> f64 {

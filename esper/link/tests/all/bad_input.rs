@@ -1,7 +1,7 @@
 //! What cannot be linked gets a diagnostic: never a panic, a huge allocation or a wrong link.
 
-use crate::shop::{File, Shop, assert_refused, link};
-use esper_ir::{Code, Target};
+use crate::shop::{File, MINGW, Shop, assert_refused, link};
+use esper_ir::{Code, Os, Target};
 use esper_link::{Kind, Options};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -29,6 +29,9 @@ static ALLOCATOR: Watched = Watched;
 
 /// An object, an archive and a shared library that between them use most of the format.
 fn samples(shop: &Shop) -> [File; 3] {
+    if shop.target.os() != Os::Linux {
+        return portable_samples(shop);
+    }
     let main = r#"extern "C" { int member(), imported(); extern int data; }
         inline int &once() { static int it; return it; } thread_local int local = 1; int zero[9];
         struct Guard { ~Guard() { local++; } } global; int (*pointer)() = imported;
@@ -44,18 +47,60 @@ fn samples(shop: &Shop) -> [File; 3] {
     [main, shop.archive("lib.a", &[&member]), shop.load("library.so")]
 }
 
+/// The same for Windows and macOS. The archive for Windows also has both forms of import.
+fn portable_samples(shop: &Shop) -> [File; 3] {
+    let main = r#"extern "C" { int member(), imported(), first(), second(), puts(const char *); extern int data; }
+        inline int &once() { static int it; return it; } int zero[9], (*pointer)() = imported;
+        struct Guard { ~Guard() { puts("text"); } }; __attribute__((weak)) double half = pointer() * 0.5;
+        int main() { Guard guard; __asm__(".cfi_escape 0"); return member() + first() + second() + once() + data + zero[1]; }"#;
+    let library = "int data = 1; int imported() { return 2; } void _Unwind_Resume() {}
+        void __gxx_personality_v0() {} void __gxx_personality_seh0() {} void __cxa_begin_catch() {}
+        void _ZSt9terminatev() {}";
+    shop.library("library", &[&shop.c(library)], &[]);
+    let member = "int common; int member() { return common; }";
+    if shop.target.os() == Os::MacOs {
+        let member = shop.compile(
+            "member.c",
+            "-fcommon",
+            &format!("{member} int first() {{}} int second() {{}}"),
+        );
+        return [
+            shop.compile("main.cc", "-g1", main),
+            shop.archive("lib.a", &[&member]),
+            shop.load("library"),
+        ];
+    }
+    shop.save("long.def", b"LIBRARY long.dll\nEXPORTS\nfirst\n");
+    shop.save("short.def", b"LIBRARY short.dll\nEXPORTS\nsecond\n");
+    shop.tool(&[&MINGW.replace("gcc", "dlltool"), "-d", "long.def", "-l", "long.a"]);
+    shop.tool(&["llvm-dlltool-22", "-m", "i386:x86-64", "-d", "short.def", "-l", "short.a"]);
+    shop.compile("member.c", "-fcommon", member);
+    shop.tool(&["llvm-ar-22", "qcsL", "--format=gnu", "lib.a", "member.o", "long.a", "short.a"]);
+    let main = shop.compile("main.cc", "-g1", &main.replace(".cfi_escape 0", ""));
+    [main, shop.load("lib.a"), shop.load("library")]
+}
+
 #[test]
 fn a_truncated_file_is_refused_by_name() {
-    let shop = Shop::host();
-    let files = samples(&shop);
-    shop.link(&files.each_ref(), &[]).unwrap();
-    for victim in 0..files.len() {
-        let mut files = files.clone();
-        // The 8 bytes of an archive's signature are a whole, empty archive.
-        for length in (0..files[victim].bytes.len()).rev().filter(|&length| length != 8) {
-            files[victim].bytes.truncate(length);
-            let result = shop.link(&files.each_ref(), &[]);
-            assert_refused(result, Code::LinkBadInput, &[&files[victim].name]);
+    for shop in [Shop::host()].into_iter().chain(Shop::mingw()).chain(Shop::macos().take(1)) {
+        let files = samples(&shop);
+        let whole = shop.link(&files.each_ref(), &[]).unwrap();
+        let is_linux = shop.target.os() == Os::Linux;
+        for victim in 0..files.len() {
+            let mut files = files.clone();
+            let lengths =
+                (0..files[victim].bytes.len()).rev().step_by(if is_linux { 1 } else { 7 });
+            // The 8 bytes of an archive's signature are a whole, empty archive.
+            for length in lengths.filter(|&length| length != 8) {
+                files[victim].bytes.truncate(length);
+                match shop.link(&files.each_ref(), &[]) {
+                    // These files may end with padding, or with symbols that nothing needs.
+                    Ok(linked) if !is_linux => {
+                        assert!(linked.bytes == whole.bytes)
+                    }
+                    result => assert_refused(result, Code::LinkBadInput, &[&files[victim].name]),
+                }
+            }
         }
     }
 }
@@ -63,10 +108,10 @@ fn a_truncated_file_is_refused_by_name() {
 #[test]
 fn a_mutated_file_links_or_is_refused() {
     let mut random = fastrand::Rng::with_seed(1);
-    for shop in Shop::targets() {
+    for shop in Shop::targets().chain(Shop::mingw()).chain(Shop::macos()) {
         let files = samples(&shop);
         let mut options = Options { why_live: vec!["member".to_owned()], ..shop.options(&[]) };
-        let (rounds, mut refused) = (10_000, 0);
+        let (rounds, mut refused) = (if shop.target.os() == Os::Linux { 10_000 } else { 2_500 }, 0);
         LARGEST.set(0);
         for _ in 0..rounds {
             let mut files = files.clone();

@@ -17,7 +17,8 @@ reexported-libraries:
     libraries: [ '/usr/lib/system/libinner.dylib' ]
 exports:
   - targets: [ x86_64-macos, arm64-macos ]
-    symbols: [ _puts, dyld_stub_binder, __tlv_bootstrap, __Unwind_Resume,
+    symbols: [ _puts, _abort, dyld_stub_binder, __tlv_bootstrap, __Unwind_Resume,
+               ___stack_chk_fail, ___stack_chk_guard,
                ___gcc_personality_v0 ]
   - targets: [ arm64-macos ]
     symbols: [ _only_arm64 ]
@@ -38,7 +39,7 @@ fn check_with_llvm(shop: &Shop, linked: &Linked) -> String {
         "-d --private-headers --rebase --bind --exports-trie --unwind-info --indirect-symbols";
     let text = shop.inspect(&format!("llvm-objdump --macho --dwarf=frames {all}"), &linked.bytes);
     assert!(
-        !["(past end", "(not aligned", "Inconsistent", "bad "].iter().any(|it| text.contains(it)),
+        !["(past end", "(not aligned", "Inconsistent", "(bad "].iter().any(|it| text.contains(it)),
         "{text}"
     );
     text

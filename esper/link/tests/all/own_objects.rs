@@ -216,3 +216,23 @@ fn an_object_may_have_more_than_65536_sections() {
     let linked = link(&shop, &[&compile(&shop, "many.o", &text)]);
     assert_eq!((section_size(&linked, ".data"), shop.run(&linked).0), (35_001 * 8, 42));
 }
+
+#[test]
+fn lines_survive_dead_stripping_on_windows_and_macos() {
+    for shop in Shop::mingw().into_iter().chain(Shop::macos()) {
+        let text = returning("$dead", 1) + &returning("$leaf", 7) + &main_calling("leaf");
+        let mut options = esper::Options::new(shop.target);
+        options.debug_info = true;
+        let bytes = esper::compile(&esper::parse(&text, "a.esp").unwrap(), Backend::Obj, &options);
+        let linked = link(&shop, &[&File { name: "a.esp".to_owned(), bytes: bytes.unwrap() }]);
+        assert_eq!(shop.run(&linked), (7, String::new()));
+        assert!(!defines(&linked, "dead") && !defines(&linked, "_dead"));
+
+        let file = object::File::parse(&*linked.bytes).unwrap();
+        let leaf = file.symbol_by_name("leaf").or(file.symbol_by_name("_leaf")).unwrap();
+        let command = format!("llvm-symbolizer {:#x} --obj", object::ObjectSymbol::address(&leaf));
+        let line = shop.inspect(&command, &linked.bytes);
+        assert!(line.contains("a.esp:9"), "{line}");
+        shop.inspect("llvm-objdump -d -p -t --dwarf=frames", &linked.bytes);
+    }
+}
