@@ -12,19 +12,13 @@ pub struct SystemLibrary {
     pub name: &'static str,
     /// Lists of what the runtime and start-up code import.
     needed: &'static [&'static str],
-    /// Lists of what else a program may import.
-    offered: &'static [&'static str],
 }
 
 impl SystemLibrary {
     /// By their names in C.
     pub fn symbols(&self) -> impl Iterator<Item = &'static str> {
-        names(self.needed).chain(names(self.offered))
+        self.needed.iter().flat_map(|list| list.split_ascii_whitespace())
     }
-}
-
-fn names(lists: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
-    lists.iter().flat_map(|list| list.split_ascii_whitespace())
 }
 
 const UNWINDER: &str = "
@@ -42,56 +36,26 @@ const KERNEL32: &str = "
     QueryPerformanceFrequency RaiseException ReadFile RtlUnwindEx SetUnhandledExceptionFilter
     SwitchToThread TerminateProcess VirtualAlloc VirtualFree WideCharToMultiByte WriteFile";
 
-const MORE_OF_KERNEL32: &str = "
-    AddVectoredExceptionHandler CloseHandle CreateThread FreeLibrary GetProcessTimes LoadLibraryA
-    Sleep WaitForSingleObject";
-
 const LIB_SYSTEM: &str = "
     __error __stdoutp _exit calloc clock_gettime_nsec_np dlsym fflush mmap munmap poll read
     sched_yield write";
 /// What clang's code calls by itself on macOS.
 const APPLE_SUPPORT: &str = "__bzero __stack_chk_fail __stack_chk_guard bzero memset_pattern16";
-const MORE_OF_LIB_SYSTEM: &str = "
-    atexit close dlclose dlopen mprotect open pthread_create pthread_join setitimer sigaction
-    snprintf";
 
-/// The functions of standard C that both msvcrt.dll and libSystem export under these names.
-const STANDARD_C: &str = "
-    abort abs acos asin atan atan2 atof atoi atol bsearch ceil ceilf clearerr clock cos cosf cosh
-    exit exp expf fclose feof ferror fgetc fgets floor floorf fmod fmodf fopen fprintf fputc fputs
-    fread frexp fscanf fseek ftell fwrite getc getchar getenv isalnum isalpha isdigit islower
-    isspace isupper isxdigit labs ldexp log log10 logf memchr modf perror pow powf printf putc
-    putchar puts qsort rand realloc remove rename rewind scanf setvbuf sin sinf sinh sprintf sqrt
-    sqrtf srand sscanf strcat strchr strcmp strcpy strcspn strerror strlen strncat strncmp strncpy
-    strpbrk strrchr strspn strstr strtod strtok strtol strtoul tan tanf tanh tolower toupper ungetc";
-
-/// The libraries that a program for `target` can import from without a file of them at hand.
+/// The libraries that the runtime for `target` imports from.
 pub fn system_libraries(target: Target) -> &'static [SystemLibrary] {
     match target.os() {
         Os::Linux => &[
-            SystemLibrary { name: "libgcc_s.so.1", needed: &[UNWINDER], offered: &[] },
-            SystemLibrary {
-                name: "libc.so.6",
-                needed: &[GLIBC, HEAP, MEMORY, THREADS],
-                offered: &[],
-            },
+            SystemLibrary { name: "libgcc_s.so.1", needed: &[UNWINDER] },
+            SystemLibrary { name: "libc.so.6", needed: &[GLIBC, HEAP, MEMORY, THREADS] },
         ],
         Os::Windows => &[
-            SystemLibrary {
-                name: "kernel32.dll",
-                needed: &[KERNEL32],
-                offered: &[MORE_OF_KERNEL32],
-            },
-            SystemLibrary {
-                name: "msvcrt.dll",
-                needed: &[HEAP],
-                offered: &[STANDARD_C, "calloc fflush"],
-            },
+            SystemLibrary { name: "kernel32.dll", needed: &[KERNEL32] },
+            SystemLibrary { name: "msvcrt.dll", needed: &[HEAP] },
         ],
         Os::MacOs => &[SystemLibrary {
             name: "/usr/lib/libSystem.B.dylib",
             needed: &[LIB_SYSTEM, UNWINDER, HEAP, MEMORY, THREADS, APPLE_SUPPORT],
-            offered: &[STANDARD_C, MORE_OF_LIB_SYSTEM],
         }],
         Os::None => &[],
     }
@@ -100,7 +64,7 @@ pub fn system_libraries(target: Target) -> &'static [SystemLibrary] {
 /// Whether start-up code, the runtime or the C library would take an exported `name` for their own.
 /// The `mem*` functions do not count: whoever exports one means it to be used.
 pub fn is_system_name(target: Target, name: &str) -> bool {
-    let mut imports = system_libraries(target).iter().flat_map(|library| names(library.needed));
+    let mut imports = system_libraries(target).iter().flat_map(SystemLibrary::symbols);
     name.starts_with('_')
         || matches!(name, "calloc" | "realloc" | "mainCRTStartup")
         || (imports.any(|import| import == name) && !name.starts_with("mem"))

@@ -21,7 +21,8 @@ pub enum Link {
 /// What `ld64.lld` reads in place of libSystem.
 fn text_stub(target: Target) -> String {
     let library = esper::runtime::system_libraries(target)[0];
-    let symbols: Vec<_> = library.symbols().map(|symbol| format!("_{symbol}")).collect();
+    let names = library.symbols().chain(esper::link::system_names(target));
+    let symbols: Vec<_> = names.map(|symbol| format!("_{symbol}")).collect();
     format!(
         "--- !tapi-tbd\ntbd-version: 4\ntargets: [{target}]\ninstall-name: {}\nexports:\n  \
          - targets: [{target}]\n    symbols: [dyld_stub_binder, {}]\n...\n",

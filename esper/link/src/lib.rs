@@ -28,6 +28,7 @@ mod sections;
 mod system;
 
 pub use search::FileBytes;
+pub use system::system_names;
 
 use esper_ir::{Diagnostic, Diagnostics, Os, Target};
 use std::path::{Path, PathBuf};

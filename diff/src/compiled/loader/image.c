@@ -70,7 +70,8 @@ static void add_segment(Image *image, const Segment *segment) {
   REQUIRE(segment->file_size <= segment->memory_size &&
               segment->offset + segment->file_size <= image->file_size,
           "%.16s is too long", name);
-  u32 protection = is_named(name, "__PAGEZERO") ? 0 : is_named(name, "__TEXT") ? 5 : is_named(name, "__LINKEDIT") ? 1 : 3;
+  int is_only_read = is_named(name, "__LINKEDIT") || is_named(name, "__DWARF");
+  u32 protection = is_named(name, "__PAGEZERO") ? 0 : is_named(name, "__TEXT") ? 5 : is_only_read ? 1 : 3;
   REQUIRE(segment->protection == protection && !(protection & ~segment->most_protection),
           "%.16s has the wrong protection", name);
   REQUIRE(!is_named(name, "__DATA_CONST") || segment->flags & READ_ONLY_AFTER_FIXUPS,

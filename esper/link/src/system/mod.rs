@@ -23,6 +23,11 @@ pub fn libraries(target: Target) -> &'static [(&'static str, &'static str)] {
     }
 }
 
+/// The names in C that a program for `target` can import with no library at hand.
+pub fn system_names(target: Target) -> impl Iterator<Item = &'static str> {
+    libraries(target).iter().flat_map(|(_, names)| names.split_ascii_whitespace())
+}
+
 /// Whether `-l NAME` means one of [`libraries`], and so needs no file.
 pub fn is_built_in(target: Target, name: &str) -> bool {
     match target.os() {

@@ -179,13 +179,7 @@ fn what_cannot_work_on_windows_is_refused_by_name() {
 #[test]
 fn the_system_libraries_export_each_name_that_the_linker_expects() {
     let Some(shop) = Shop::mingw() else { return };
-    let lists = [
-        include_str!("../../src/system/c.txt"),
-        include_str!("../../src/system/c99.txt"),
-        include_str!("../../src/system/kernel32.txt"),
-        include_str!("../../src/system/msvcrt.txt"),
-    ];
-    let names = lists.iter().flat_map(|list| list.split_whitespace());
+    let names = esper_link::system_names(shop.target);
     let table: String = names.map(|name| format!(".quad __imp_{name}\n")).collect();
     let table =
         shop.compile("table.S", "", &format!(".data\n.globl table\ntable:\n{table}.quad 0"));
