@@ -39,6 +39,8 @@ pub struct LaneConfig {
     timeout: Option<String>,
     /// A campaign samples one batch in this many.
     pub every: Option<std::num::NonZeroU64>,
+    /// The compiler gets a variant of each unit instead.
+    pub variant: Option<crate::variants::Family>,
 }
 
 /// A finding that does not fail a campaign.

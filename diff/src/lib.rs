@@ -31,6 +31,7 @@ mod split;
 mod starvation;
 mod strength;
 pub mod validate;
+mod variants;
 mod worker;
 
 pub use commands::main;

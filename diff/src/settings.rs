@@ -1,5 +1,6 @@
 //! The choices that a lane makes beyond its unit: the `; with:` line of a case.
 
+use crate::variants::Variant;
 use esper::ir::{Features, unknown_name};
 use esper::opt::Pass;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ pub struct Settings {
     pub split: Option<Vec<String>>,
     /// The seed of the problem that a linking lane solves.
     pub link: Option<u32>,
+    /// What a lane of variants runs in the place of the unit.
+    pub variant: Option<Variant>,
 }
 
 impl Settings {
@@ -48,6 +51,7 @@ impl FromStr for Settings {
                     settings.passes = Some(names.collect::<Result<_, _>>()?);
                 }
                 "features" => settings.features = Some(list.parse()?),
+                "variant" => settings.variant = Some(list.parse()?),
                 "split" => {
                     settings.split =
                         Some(items.map(|name| name.trim_start_matches('$').into()).collect())
@@ -59,7 +63,7 @@ impl FromStr for Settings {
                     return Err(unknown_name(
                         "setting",
                         key,
-                        ["passes", "features", "split", "link"],
+                        ["passes", "features", "split", "link", "variant"],
                     ));
                 }
             }
@@ -75,6 +79,7 @@ impl fmt::Display for Settings {
         let settings = [
             self.passes.as_ref().map(|passes| format!("passes={}", passes.join(","))),
             self.features.map(|features| format!("features={features}")),
+            self.variant.map(|variant| format!("variant={variant}")),
             self.split.as_ref().map(|names| format!("split={}", symbols(names).join(","))),
             self.link.map(|seed| format!("link={seed}")),
         ];

@@ -92,6 +92,7 @@ pub fn reduce(args: &Args) -> Result<Verdict> {
             args.file.display()
         );
     };
+    let sighting = sighting.with_variant_made();
     args.time.inspect(|&time| session.clock.limit(time));
     let (original, settings) = (&sighting.program, &sighting.failed.settings);
     output.keep(original, settings);

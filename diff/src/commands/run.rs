@@ -225,6 +225,7 @@ fn describe(
                 (!failed.settings.is_default()).then(|| format!("with {}", failed.settings)),
                 match &failed.clue {
                     Clue::Pass { pass, rule } => Some(format!("blamed on {pass} ({rule})")),
+                    Clue::Variant(rule) => Some(format!("blamed on the variant ({rule})")),
                     Clue::Operation(name) => Some(format!("first wrong at a '{name}'")),
                     Clue::Message(_) | Clue::None => None,
                 },

@@ -1,4 +1,4 @@
-//! Walks a function for a fault that replaces one instruction or terminator at a time.
+//! Walks a function for a fault or a variant that replaces one instruction or terminator at a time.
 
 use super::shapes::{self, WINDOW};
 use esper::ir::entity::SecondaryMap;

@@ -17,11 +17,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use expansion::Expansion;
 pub use table::FAULTS;
 
 use crate::imported::Generator;
 use esper::ir::{Block, Function, Op, Terminator, Unit, Value, unknown_name};
-use expansion::Expansion;
 use serde::{Deserialize, Serialize};
 
 enum Rewrite {

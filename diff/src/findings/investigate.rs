@@ -55,6 +55,18 @@ impl Sighting {
         format!("; lane: {lane}\n{}{case}", printable(&story))
     }
 
+    /// A variant that has made a compiler fail becomes the unit, since reducing the original
+    /// would give other variants.
+    pub fn with_variant_made(mut self) -> Sighting {
+        if !matches!(self.failed.clue, Clue::Variant(_))
+            && let Some(variant) = self.failed.settings.variant.take()
+        {
+            self.program.unit = variant.of(&self.program);
+            self.origin.name += &format!(", as its variant {variant}");
+        }
+        self
+    }
+
     /// The module, if the VM differs from what wasmtime makes of it.
     fn misimported(&self) -> Option<&Original> {
         self.origin.imported.as_ref().filter(|_| self.lane == REFERENCE)
@@ -113,7 +125,7 @@ impl<'a, 'w> Investigator<'a, 'w> {
     /// the end of `--time` gives it up.
     pub fn confirm(&mut self, sighting: Sighting) -> Result<Option<Sighting>> {
         self.worker.ignores_time_limit = sighting.failed.failure.kind != Kind::Hang;
-        let confirmed = self.repeat(sighting);
+        let confirmed = self.repeat(sighting.with_variant_made());
         self.worker.ignores_time_limit = false;
         confirmed
     }

@@ -40,7 +40,7 @@ pub fn check(
 /// unit with a wrong operation may well crash of something else later on.
 fn needs_clue(failed: &Failed) -> bool {
     match failed.clue {
-        Clue::Pass { .. } => true,
+        Clue::Pass { .. } | Clue::Variant(_) => true,
         Clue::Operation(_) => failed.failure.kind != Kind::Mismatch,
         Clue::Message(_) | Clue::None => false,
     }

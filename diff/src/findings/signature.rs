@@ -46,6 +46,7 @@ impl Signature {
         let exact = Signature::exact;
         let rule = match clue {
             Clue::Pass { pass, rule } => return exact(pass, rule),
+            Clue::Variant(rule) => return exact("variant", rule),
             Clue::Message(gist) => return exact(backend, gist),
             Clue::Operation(name) if is_telling || !is_fully_reduced => {
                 return exact(backend, name);

@@ -14,6 +14,7 @@ mod wasm;
 use crate::outcome::{Failure, Outcome};
 use crate::pipeline;
 use crate::settings::Settings;
+use crate::variants::{Family, Variant};
 use esper::ir::{Target, Unit};
 use esper_gen::Program;
 use serde::{Deserialize, Serialize};
@@ -135,6 +136,8 @@ pub struct Lane {
     /// A campaign samples one batch in this many, so that slow lanes leave time for quick ones.
     pub every: u64,
     pub passes: Passes,
+    /// It runs variants of this family, before any pass, where its settings name one.
+    pub variant: Option<Family>,
     /// The outside programs that it runs, for their versions.
     pub tools: Vec<String>,
     pub engine: Result<Box<dyn Engine>, Missing>,
@@ -152,7 +155,9 @@ impl Lane {
 
     /// Whether a case's own `settings` make any difference here.
     pub fn heeds(&self, settings: &Settings) -> bool {
-        (self.is_optimised() && settings.passes.is_some()) || self.engine().heeds(settings)
+        (self.is_optimised() && settings.passes.is_some())
+            || self.variant.and(settings.variant).is_some()
+            || self.engine().heeds(settings)
     }
 
     /// The settings that a written case is tried with, besides its own.
@@ -163,7 +168,11 @@ impl Lane {
             ));
             Settings { passes: Some(order), ..Settings::default() }
         });
-        [Settings::default()].into_iter().chain(shuffled).collect()
+        let varied = self.variant.map(|family| {
+            let seed = unit.instruction_count() as u64;
+            Settings { variant: Some(Variant { family, seed }), ..Settings::default() }
+        });
+        [Settings::default()].into_iter().chain(shuffled).chain(varied).collect()
     }
 
     /// The random choices for one unit of a campaign.
@@ -174,6 +183,7 @@ impl Lane {
             Passes::Checked => rng.bool(),
         };
         let passes = is_shuffled.then(|| pipeline::random_order(rng));
-        Settings { passes, ..self.engine().draw(unit, rng, era) }
+        let variant = self.variant.map(|family| Variant { family, seed: rng.u32(..).into() });
+        Settings { passes, variant, ..self.engine().draw(unit, rng, era) }
     }
 }

@@ -11,6 +11,7 @@ use super::{Engine, Lane, Missing};
 use crate::compiled::{Batched, Compiler, Link, Runner, Toolchain, WholeProgram};
 use crate::config::{Config, LaneConfig, Language};
 use crate::linking::Linking;
+use crate::variants::Family;
 use anyhow::{Result, bail};
 use esper::ir::OptLevel::{O0, O2};
 use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64};
@@ -43,6 +44,8 @@ const BUILT_IN: &[Row] = &[
     Row("x64-opt", "x64", 1, Standard, "esper's x86-64 code at -O2", || batched(native(X64, O2)?)),
     Row("x64-features", "x64", 4, Standard, "the same with CPU features and -g", || with_everything(X64)),
     Row("x64-guarded", "x64", 4, Standard, "the same with CPU features, and each allocation at the very end of a mapping", || guarded(X64)),
+    Row("x64-equal", "x64", 32, Standard, "x64-opt on a unit that is rewritten into an equal one", || batched(native(X64, O2)?)),
+    Row("x64-unreached", "x64", 32, Standard, "x64-opt on a unit whose unreached code is changed", || batched(native(X64, O2)?)),
     Row("arm64", "arm64", 8, PLAIN, "esper's arm64 code at -O0", || batched(native(ARM64, O0)?)),
     Row("arm64-opt", "arm64", 8, Standard, "esper's arm64 code at -O2", || batched(native(ARM64, O2)?)),
     Row("arm64-debug", "arm64", 32, Standard, "the same with -g", || batched(Toolchain { debug_info: true, ..native(ARM64, O2)? })),
@@ -83,6 +86,10 @@ const BUILT_IN: &[Row] = &[
     Row("exe-llvm", "exe", 1024, PLAIN, "the same through LLVM", || whole(outside(HOST, llvm(HOST, "-O0")?)?)),
     Row("arm64-exe", "exe", 1024, PLAIN, "the same on arm64", || whole(native(ARM64, O0)?)),
 ];
+
+/// The built-in lanes that run variants.
+const VARIED: [(&str, Family); 2] =
+    [("x64-equal", Family::Equal), ("x64-unreached", Family::Unreached)];
 
 fn own(engine: impl Engine + 'static) -> Built {
     Ok((Box::new(engine), Vec::new()))
@@ -202,7 +209,16 @@ fn lane(
         Ok((engine, tools)) => (Ok(engine), tools),
         Err(missing) => (Err(missing), Vec::new()),
     };
-    Lane { name: name.to_owned(), about, backend: backend.to_owned(), every, passes, tools, engine }
+    Lane {
+        name: name.to_owned(),
+        about,
+        backend: backend.to_owned(),
+        every,
+        passes,
+        variant: None,
+        tools,
+        engine,
+    }
 }
 
 /// The reference, which is always on and is no [`Lane`].
@@ -226,13 +242,16 @@ pub fn lanes(config: &Config, names: Option<&[String]>) -> Result<Vec<Lane>> {
         |name: &str| names.is_none_or(|names| names.iter().any(|wanted| wanted == name));
     let built_in = built_in.filter(|row| is_wanted(row.0)).map(
         |&Row(name, backend, every, passes, about, build)| {
-            lane(name, backend, every, passes, about.to_owned(), build())
+            let variant = VARIED.iter().find(|varied| varied.0 == name).map(|varied| varied.1);
+            Lane { variant, ..lane(name, backend, every, passes, about.to_owned(), build()) }
         },
     );
     let configured =
         config.lanes.iter().filter(|(name, _)| is_wanted(name)).map(|(name, config)| {
             let every = config.every.map_or(64, u64::from);
-            lane(name, name, every, PLAIN, config.command.join(" "), configured(config))
+            let plain =
+                lane(name, name, every, PLAIN, config.command.join(" "), configured(config));
+            Lane { variant: config.variant, ..plain }
         });
     Ok(built_in.chain(configured).collect())
 }

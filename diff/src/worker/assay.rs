@@ -6,6 +6,7 @@
 use super::protocol::{Assay, Assayed, Effect, Patience, Report, Series};
 use super::server::drawn_settings;
 use super::trial::{Loaded, Runner, Trial};
+use super::varied::Variants;
 use crate::faults::{Fault, Planted};
 use crate::lanes::Lane;
 use crate::oracle::Operations;
@@ -61,11 +62,14 @@ fn try_lane(assay: &Assay, lane: &Lane, cases: &[Loaded], assayed: &mut Assayed)
         (member, drawn_settings(lane, &case.case.program.unit, assay.series.seed, index))
     };
     let trials = cases.iter().enumerate().zip(assay.indices.clone()).map(trial);
-    let mut trials: Vec<Trial> =
+    let trials: Vec<Trial> =
         trials.map(|(member, settings)| Trial { member, case: &cases[member], settings }).collect();
 
+    let (variants, varying) = timed(|| Variants::new(lane, &trials));
+    let mut trials = variants.substitute(trials);
+    assayed.spoilt += variants.failures().count() as u64;
     let (failures, seconds) = timed(|| sound.run(&trials, &mut Report::default()));
-    assayed.lane_seconds += seconds;
+    assayed.lane_seconds += varying + seconds;
     for (failed, _) in failures? {
         trials.retain(|trial| trial.member != failed.member);
         assayed.spoilt += 1;

@@ -12,6 +12,7 @@ mod probe;
 pub mod protocol;
 mod server;
 mod trial;
+mod varied;
 pub mod watch;
 
 pub use client::{Stopped, Worker};

@@ -234,6 +234,8 @@ pub enum Clue {
     Operation(String),
     /// The gist of what a failing compiler said.
     Message(String),
+    /// The rule that made a variant which the VM runs differently: the harness is wrong.
+    Variant(String),
     None,
 }
 

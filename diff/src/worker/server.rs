@@ -2,6 +2,7 @@
 
 use super::protocol::{Batch, Choice, Message, Order, Patience, Report, Request, Setup};
 use super::trial::{Loaded, Runner, Trial};
+use super::varied::Variants;
 use super::{assay, explain, watch};
 use crate::case::Case;
 use crate::lanes::{Lane, table};
@@ -188,6 +189,8 @@ impl Server {
                 choices.into_iter().map(move |settings| Trial { member, case, settings })
             })
             .collect();
+        let variants = Variants::new(runner.lane, &trials);
+        let trials = variants.substitute(trials);
         watch::set_narrating(only.is_some());
         let mut report = Report::default();
         let failed = if only.is_some() {
@@ -201,6 +204,7 @@ impl Server {
         };
         watch::set_narrating(false);
         report.failures = explain::explain(&runner, failed, order.explain)?;
+        report.failures.extend(variants.failures());
         Ok(report)
     }
 

@@ -15,6 +15,7 @@ mod strength;
 mod validate;
 mod validate_example;
 mod validate_library;
+mod variants;
 mod webassembly;
 mod workflows;
 
