@@ -53,11 +53,12 @@ struct Comparison {
     ratio: Option<Figure>,
 }
 
+type Filter = fn(&Score) -> bool;
 type Time = fn(&Score) -> Figure;
 
 /// Which faults are compared, and by which time.
 #[rustfmt::skip]
-const COMPARISONS: [(&str, fn(&Score) -> bool, Time); 3] = [
+const COMPARISONS: [(&str, Filter, Time); 3] = [
     ("those it can express", Score::counts, |score| score.cpu_seconds),
     ("the same, paying for whole batches", Score::counts, |score| score.cpu_seconds_with_batch),
     ("the same, if they ever fired", |score| score.counts() && score.fired > 0, |score| score.cpu_seconds),
