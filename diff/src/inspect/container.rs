@@ -3,8 +3,8 @@
 use super::Elf;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{SectionHeader, Sym, SymbolTable};
+use object::{File, ObjectKind, RelocationKind, RelocationTarget, SectionIndex};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, elf};
-use object::{ObjectKind, RelocationKind, RelocationTarget, SectionIndex};
 
 pub fn check(file: &Elf) -> Result<()> {
     let table = file.elf_section_table();
@@ -92,7 +92,7 @@ pub fn address_of(section: SectionIndex) -> u64 {
 
 /// The contents of a table. In an object, each pointer is relocated as [`address_of`] says; a field
 /// of 4 bytes so keeps an offset in a section.
-pub fn relocated(file: &Elf, name: &str) -> Result<Vec<u8>> {
+pub fn relocated(file: &File, name: &str) -> Result<Vec<u8>> {
     let Some(section) = file.section_by_name(name) else { return Ok(Vec::new()) };
     let mut bytes = section.data()?.to_vec();
     let relocations = section.relocations().filter(|_| file.kind() == ObjectKind::Relocatable);
@@ -109,7 +109,7 @@ pub fn relocated(file: &Elf, name: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn target_of(file: &Elf, relocation: &object::Relocation) -> Result<u64> {
+pub fn target_of(file: &File, relocation: &object::Relocation) -> Result<u64> {
     let RelocationTarget::Symbol(symbol) = relocation.target() else { return Ok(0) };
     let symbol = file.symbol_by_index(symbol)?;
     let address = symbol.section_index().map_or(0, address_of) + symbol.address();

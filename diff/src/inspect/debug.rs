@@ -1,10 +1,10 @@
 //! DWARF: each function is where its entry says, and its lines are places of its instructions.
 
-use super::{Elf, Function, Maker, Slice, container};
+use super::{Function, Maker, Slice, container};
 use anyhow::{Context, Result, ensure};
 use esper::ir::{Linkage, Loc, Op, Unit};
 use gimli::{AttributeValue, ColumnType, DwarfSections, LittleEndian, constants::*};
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::{File, Object, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ fn last_part(path: &str) -> String {
     path.rsplit('/').next().unwrap_or_default().replace('\0', "\u{fffd}")
 }
 
-fn read(file: &Elf) -> Result<Tables> {
+fn read(file: &File) -> Result<Tables> {
     let sections = DwarfSections::load(|id| container::relocated(file, id.name()))?;
     let dwarf = sections.borrow(|bytes| Slice::new(bytes, LittleEndian));
     let (mut tables, mut headers) = (Tables::default(), dwarf.units());
@@ -69,7 +69,7 @@ fn read(file: &Elf) -> Result<Tables> {
     Ok(tables)
 }
 
-pub fn describes(file: &Elf, unit: &Unit, functions: &[Function], maker: Maker) -> Result<()> {
+pub fn describes(file: &File, unit: &Unit, functions: &[Function], maker: Maker) -> Result<()> {
     let tables = read(file)?;
     let place = |loc: Loc| {
         let source = unit.decls.sources.get(loc.source as usize).filter(|_| loc.is_known())?;
@@ -117,11 +117,17 @@ pub fn describes(file: &Elf, unit: &Unit, functions: &[Function], maker: Maker) 
 }
 
 /// After a link, each described function has a symbol, or the address of dropped code.
-pub fn points_at_functions(file: &Elf) -> Result<()> {
+pub fn points_at_functions(file: &File) -> Result<()> {
     let functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
     let starts: FxHashSet<u64> = functions.map(|symbol| symbol.address()).collect();
-    for (start, Subprogram { name, .. }) in read(file)?.subprograms {
-        ensure!(start <= 1 || starts.contains(&start), "the debug information misplaces '{name}'");
+    let mut described = read(file)?.subprograms;
+    described.retain(|&start, _| start > 1);
+    ensure!(
+        described.is_empty() != file.has_debug_symbols(),
+        "the debug information is of dropped code"
+    );
+    for (start, Subprogram { name, .. }) in described {
+        ensure!(starts.contains(&start), "the debug information misplaces '{name}'");
     }
     Ok(())
 }

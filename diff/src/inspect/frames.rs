@@ -2,12 +2,12 @@
 //! have done so far. Exceptions use only the rows at calls; debuggers and profilers use them all.
 
 use super::instructions::{self, Column, Effect, Flow, Instruction, RSP, SP};
-use super::{Elf, Function, Slice, container};
+use super::{Function, Slice, container};
 use anyhow::{Context, Result, bail, ensure};
 use esper::ir::{Arch, CodegenOptions, Features};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, Register, RegisterRule};
 use gimli::{UnwindContext, UnwindSection, UnwindTableRow};
-use object::{Object, ObjectSection};
+use object::{File, Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 /// The stack may grow by this much at once, or it could step over a guard page.
@@ -44,7 +44,7 @@ struct State {
     saved: FxHashMap<Column, i64>,
 }
 
-pub fn check(file: &Elf, functions: &[Function], options: &CodegenOptions) -> Result<()> {
+pub fn check(file: &File, functions: &[Function], options: &CodegenOptions) -> Result<()> {
     let processor = if options.target.arch() == Arch::Arm64 { &ARM64 } else { &X64 };
     let mut tables = rows_by_function(file)?;
     for Function { name, addresses, code, .. } in functions {
@@ -59,7 +59,7 @@ pub fn check(file: &Elf, functions: &[Function], options: &CodegenOptions) -> Re
 type Rows = Vec<(u64, UnwindTableRow<usize>)>;
 
 /// By a function's address, its size and its rows.
-fn rows_by_function(file: &Elf) -> Result<FxHashMap<u64, (u64, Rows)>> {
+fn rows_by_function(file: &File) -> Result<FxHashMap<u64, (u64, Rows)>> {
     let mut tables = FxHashMap::default();
     let Some(section) = file.section_by_name(".eh_frame") else { return Ok(tables) };
     let relocations: FxHashMap<_, _> = section.relocations().collect();

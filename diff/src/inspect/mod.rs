@@ -2,20 +2,23 @@
 //! information, and the unwind tables between calls.
 //!
 //! The readers are `object`, `gimli` and `iced-x86`. Each check is a rule of the format or a promise
-//! of `docs/native.md` or `docs/linker.md`. Only ELF is inspected.
+//! of `docs/native.md` or `docs/linker.md`. Of objects, only those in ELF are inspected.
 
 mod container;
 mod debug;
+mod elf;
 mod frames;
-mod image;
 mod instructions;
+mod macho;
+mod pe;
 
 use crate::outcome::{Failure, Kind};
 use anyhow::{Context, Result, ensure};
-use esper::ir::{CodegenOptions, Format, Linkage, Target, Unit};
+use esper::ir::{CodegenOptions, Format, Linkage, Os, Target, Unit};
 use gimli::{EndianSlice, LittleEndian};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::read::{ExportTarget, NameOrOrdinal};
+use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -36,12 +39,16 @@ pub fn object(
     options: &CodegenOptions,
     maker: Maker,
 ) -> Result<(), Failure> {
-    inspect(bytes, options.target, "object", |file| {
-        let functions = symbols(file, unit, maker)?;
-        debug::describes(file, unit, &functions, maker)?;
+    if options.target.format() != Format::Elf {
+        return Ok(());
+    }
+    inspect("object", || {
+        let file = File::parse(bytes)?;
+        let functions = symbols(&file, unit, maker)?;
+        debug::describes(&file, unit, &functions, maker)?;
         if maker == Maker::Esper {
-            container::check(file)?;
-            frames::check(file, &functions, options)?;
+            container::check(&Elf::parse(bytes)?)?;
+            frames::check(&file, &functions, options)?;
         }
         Ok(())
     })
@@ -49,26 +56,38 @@ pub fn object(
 
 /// Checks an executable or a shared library that esper linked.
 pub fn image(bytes: &[u8], target: Target) -> Result<(), Failure> {
-    inspect(bytes, target, "linked file", |file| {
-        container::check(file)?;
-        image::check(file)?;
-        debug::points_at_functions(file)
+    inspect("linked file", || {
+        match target.os() {
+            Os::Windows => pe::check(bytes)?,
+            Os::MacOs => macho::check(bytes)?,
+            _ => elf::check(&Elf::parse(bytes)?)?,
+        }
+        debug::points_at_functions(&File::parse(bytes)?)
     })
 }
 
-fn inspect(
-    bytes: &[u8],
-    target: Target,
-    what: &str,
-    check: impl FnOnce(&Elf) -> Result<()>,
-) -> Result<(), Failure> {
-    if target.format() != Format::Elf {
-        return Ok(());
-    }
-    let checked = Elf::parse(bytes).map_err(anyhow::Error::from).and_then(|file| check(&file));
-    checked.map_err(|error| {
+fn inspect(what: &str, check: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
+    check().map_err(|error| {
         Failure::of_compiler(Kind::Mismatch, format!("error: in the {what}, {error:#}"))
     })
+}
+
+/// The names that a linked file offers to others, with their addresses.
+pub fn exports(file: &File) -> Result<Vec<(String, u64)>> {
+    let mut exports = Vec::new();
+    for export in file.exports()? {
+        let export = export?;
+        let address = match export.target() {
+            ExportTarget::Address { address } | ExportTarget::Absolute { value: address } => {
+                address
+            }
+            _ => 0,
+        };
+        if let NameOrOrdinal::Name(name) = export.name() {
+            exports.push((String::from_utf8_lossy(name).into_owned(), address));
+        }
+    }
+    Ok(exports)
 }
 
 /// A function of the unit, where [`container::address_of`] puts it.
@@ -80,7 +99,7 @@ struct Function<'a> {
 }
 
 /// Checks the symbol of each definition, and returns the functions.
-fn symbols<'a>(file: &Elf<'a>, unit: &'a Unit, maker: Maker) -> Result<Vec<Function<'a>>> {
+fn symbols<'a>(file: &File<'a>, unit: &'a Unit, maker: Maker) -> Result<Vec<Function<'a>>> {
     let defined = file.symbols().filter(|symbol| symbol.section_index().is_some());
     let by_name: FxHashMap<_, _> = defined.filter_map(|it| Some((it.name().ok()?, it))).collect();
     let mut functions = Vec::new();
@@ -150,7 +169,7 @@ mod tests {
     }
 
     fn start_of(bytes: &[u8], section: &str) -> usize {
-        let file = Elf::parse(bytes).unwrap();
+        let file = File::parse(bytes).unwrap();
         file.section_by_name(section).unwrap().file_range().unwrap().0 as usize
     }
 
@@ -183,15 +202,25 @@ mod tests {
 
     #[test]
     fn a_library_is_held_to_its_format() {
-        let target = Target::X86_64Linux;
-        let input = Input { name: "a.o", bytes: &compiled(target, Features::BASELINE).0 };
-        let library = esper::link::link(&[input], &Options::new(target, Kind::SharedLibrary));
-        let library = library.unwrap().bytes;
-        assert_eq!(image(&library, target), Ok(()));
-        for (section, at) in [(".eh_frame_hdr", 12), (".hash", 4), (".dynsym", 31)] {
-            let mut bytes = library.clone();
-            bytes[start_of(&library, section) + at] ^= 1;
-            assert!(image(&bytes, target).is_err(), "{section}");
+        for (target, damages) in [
+            (Target::X86_64Linux, &[(".eh_frame_hdr", 12), (".hash", 4), (".dynsym", 31)][..]),
+            (Target::X86_64Windows, &[(".pdata", 0), (".pdata", 8)]),
+            (Target::Arm64MacOs, &[("__text", 0)]),
+        ] {
+            let mut unit =
+                parse(&TEXT.replace("extern $g(ptr)", "$g(%p: ptr) {\nb:\nret\n}"), "a.esp")
+                    .unwrap();
+            unit.layout_for(target);
+            let bytes = &esper::native::compile(&unit, &CodegenOptions::new(target)).unwrap();
+            let options = Options::new(target, Kind::SharedLibrary);
+            let library =
+                esper::link::link(&[Input { name: "a.o", bytes }], &options).unwrap().bytes;
+            assert_eq!(image(&library, target), Ok(()));
+            for &(section, at) in damages {
+                let mut bytes = library.clone();
+                bytes[start_of(&library, section) + at] ^= 1;
+                assert!(image(&bytes, target).is_err(), "{section}");
+            }
         }
     }
 }

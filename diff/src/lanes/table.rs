@@ -75,6 +75,9 @@ const BUILT_IN: &[Row] = &[
     Row("arm64-shared", "link", 128, PLAIN, "the same on arm64", || shared(ARM64)),
     Row("linking", "link", 512, PLAIN, "made-up C programs with archives and shared libraries, and links that must fail", || linking(HOST)),
     Row("arm64-linking", "link", 1024, PLAIN, "the same on arm64", || linking(ARM64)),
+    Row("windows-linking", "link", 1024, PLAIN, "the same for Windows", || linking(Target::X86_64Windows)),
+    Row("arm64-macos-linking", "link", 1024, PLAIN, "the same for arm64 macOS", || linking(Target::Arm64MacOs)),
+    Row("x64-macos-linking", "link", 1024, PLAIN, "the same for x86-64 macOS", || linking(Target::X86_64MacOs)),
 
     Row("mixed-c", "mixed", 256, PLAIN, "functions split between esper and gcc -O1", || mixed(X64, c(X64, &["-O1"])?)),
     Row("mixed-llvm", "mixed", 256, Standard, "functions split between esper and LLVM -O1", || mixed(X64, llvm(X64, "-O1")?)),
@@ -161,9 +164,9 @@ fn shared(target: Target) -> Built {
 }
 
 fn linking(target: Target) -> Built {
-    let (toolchain, gcc) = (native(target, O0)?, tools::cc(target)?);
-    let tools = [toolchain.tools(), gcc.clone()].concat();
-    Ok((Box::new(Linking::new(toolchain, gcc)), tools))
+    let (toolchain, cc) = (native(target, O0)?, tools::cc(target)?);
+    let tools = [toolchain.tools(), cc.clone()].concat();
+    Ok((Box::new(Linking::new(toolchain, cc)), tools))
 }
 
 /// Our linker joins the two sides, so it meets the objects of other compilers too.

@@ -4,26 +4,25 @@
 mod problem;
 mod solve;
 mod spoil;
+mod steps;
 
 use crate::compiled::Toolchain;
 use crate::lanes::interpreted::Interpreted;
 use crate::lanes::tools::Words;
 use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
 use crate::outcome::{Failure, Kind};
-use crate::process;
 use crate::settings::Settings;
-use crate::worker::watch;
-use anyhow::{Context, Result, anyhow, ensure};
-use esper::ir::{CodegenOptions, Diagnostics, Target, Unit, abi};
+use crate::{process, scratch};
+use anyhow::{Context, Result, anyhow};
+use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember};
+use esper::ir::{CodegenOptions, Diagnostics, Os, Target, Unit, abi};
 use esper::link::{self, Input, Linked};
 use fastrand::Rng;
 use problem::{Problem, Start};
 use solve::Solution;
 use std::cell::OnceCell;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
+use tempfile::TempDir;
 
 /// One unit in this many brings a problem, which takes as long as a batch of them.
 const PROBLEM_RATE: u8 = 8;
@@ -33,31 +32,33 @@ const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Linking {
     /// It runs the programs.
     toolchain: Toolchain,
-    gcc: Words,
+    cc: Words,
     linker: esper::Linker,
     has_static_libc: OnceCell<bool>,
 }
 
 impl Linking {
-    pub fn new(toolchain: Toolchain, gcc: Words) -> Linking {
+    pub fn new(toolchain: Toolchain, cc: Words) -> Linking {
         let linker = esper::Linker::new(toolchain.target, toolchain.flavor, abi::PREFIX);
-        Linking { toolchain, gcc, linker, has_static_libc: OnceCell::new() }
+        Linking { toolchain, cc, linker, has_static_libc: OnceCell::new() }
     }
 
     fn problem(&self, rng: &mut Rng) -> Problem {
+        let target = self.toolchain.target;
         let has_static_libc = self.has_static_libc.get_or_init(|| {
-            let mut ask = process::command(&self.gcc);
+            let mut ask = process::command(&self.cc);
             let answer = process::run(ask.arg("-print-file-name=libc.a"), TOOL_TIMEOUT);
-            answer.is_ok_and(|answer| answer.stdout.starts_with(b"/"))
+            match target.os() {
+                Os::Linux => answer.is_ok_and(|answer| answer.stdout.starts_with(b"/")),
+                os => os == Os::Windows,
+            }
         });
-        Problem::new(rng, self.toolchain.target.arch(), *has_static_libc)
+        Problem::new(rng, target, *has_static_libc)
     }
 
     fn workshop(&self) -> Result<Workshop<'_>> {
-        let folder = watch::scratch().join("linking");
-        let _ = fs::remove_dir_all(&folder);
-        fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(Workshop { toolchain: &self.toolchain, gcc: &self.gcc, linker: &self.linker, folder })
+        let Linking { toolchain, cc, linker, .. } = self;
+        Ok(Workshop { toolchain, cc, linker, folder: scratch::folder()? })
     }
 }
 
@@ -73,10 +74,9 @@ impl Engine for Linking {
     }
 
     fn self_test(&self) -> Option<Result<(), String>> {
-        let solved = self
-            .workshop()
-            .map_err(Trouble::from)
-            .and_then(|workshop| workshop.solve(&Problem::failing(), &mut Rng::with_seed(0)));
+        let solved = self.workshop().map_err(Trouble::from).and_then(|workshop| {
+            workshop.solve(&Problem::failing(self.toolchain.target.os()), &mut Rng::with_seed(0))
+        });
         Some(match solved {
             Err(Trouble::Failed(failure)) if failure.gist().contains("a step fails") => Ok(()),
             Err(Trouble::Failed(failure)) => Err(failure.details("")),
@@ -117,45 +117,39 @@ fn wrong(what: impl std::fmt::Display) -> Trouble {
 /// The folder of one problem, and the tools that work in it.
 struct Workshop<'a> {
     toolchain: &'a Toolchain,
-    gcc: &'a Words,
+    cc: &'a Words,
     linker: &'a esper::Linker,
-    folder: PathBuf,
+    folder: TempDir,
 }
 
 impl Workshop<'_> {
     fn read(&self, name: &str) -> Result<Vec<u8>> {
-        fs::read(self.folder.join(name)).with_context(|| format!("cannot read {name}"))
+        std::fs::read(self.folder.path().join(name)).with_context(|| format!("cannot read {name}"))
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let write = |path: &Path| {
-            let _ = fs::remove_file(path);
-            fs::write(path, bytes)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o700))
-        };
-        write(&self.folder.join(name)).with_context(|| format!("cannot write {name}"))
-    }
-
-    fn tool(&self, command: &[String], arguments: &[&str]) -> Result<process::Finished> {
-        let mut command = process::command(command);
-        command.args(arguments).current_dir(&self.folder).env("TMPDIR", &self.folder);
-        process::run(command.env("LC_ALL", "C"), TOOL_TIMEOUT)
+        scratch::write(self.folder.path().join(name), bytes).map(drop)
     }
 
     /// It may refuse a library that esper linked, which is a finding.
     fn cc(&self, arguments: &[&str]) -> Result<(), Trouble> {
-        let finished = self.tool(self.gcc, arguments)?;
+        let mut command = process::command(self.cc);
+        command.args(arguments).current_dir(&self.folder).env("TMPDIR", self.folder.path());
+        let finished = process::run(command.env("LC_ALL", "C"), TOOL_TIMEOUT)?;
         match finished.code() {
             Some(0) => Ok(()),
-            _ => Err(wrong(format!("gcc fails\n{}: {}", arguments.join(" "), finished.describe()))),
+            _ => Err(wrong(format!("cc fails\n{}: {}", arguments.join(" "), finished.describe()))),
         }
     }
 
-    fn archive(&self, name: &str, members: &[String]) -> Result<()> {
-        let members: Vec<_> = members.iter().map(String::as_str).collect();
-        let finished = self.tool(&["ar", "rcs", name].map(str::to_owned), &members)?;
-        ensure!(finished.code() == Some(0), "ar: {}", finished.describe());
-        Ok(())
+    fn archive(&self, name: &str, member: &str) -> Result<()> {
+        let member =
+            NewArchiveMember::new(self.read(member)?, &DEFAULT_OBJECT_READER, member.into());
+        let is_darwin = self.toolchain.target.os() == Os::MacOs;
+        let kind = if is_darwin { ArchiveKind::Darwin } else { ArchiveKind::Gnu };
+        let mut out = std::io::Cursor::new(Vec::new());
+        ar_archive_writer::write_archive_to_stream(&mut out, &[member], kind, false, None)?;
+        self.write(name, out.get_ref())
     }
 
     fn compile(&self, name: &str, text: &str) -> Result<()> {
@@ -172,14 +166,14 @@ impl Workshop<'_> {
 
     fn options(&self, kind: link::Kind) -> link::Options {
         link::Options {
-            search_paths: vec![self.folder.clone()],
+            search_paths: vec![self.folder.path().to_owned()],
             run_paths: vec!["$ORIGIN".to_owned()],
             ..link::Options::new(self.toolchain.target, kind)
         }
     }
 
     fn link(&self, problem: &Problem, solution: &Solution) -> Result<Linked, Diagnostics> {
-        let read = |name: &String| link::FileBytes::read(&self.folder.join(name));
+        let read = |name: &String| link::FileBytes::read(&self.folder.path().join(name));
         let files = solution.inputs.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         let inputs: Vec<_> =
             solution.inputs.iter().zip(&files).map(|(name, bytes)| Input { name, bytes }).collect();
@@ -194,6 +188,7 @@ impl Workshop<'_> {
 mod tests {
     use super::*;
     use crate::lanes::table;
+    use crate::worker::watch;
 
     #[test]
     fn problems_of_each_kind_are_solved() {
@@ -204,8 +199,7 @@ mod tests {
         assert_eq!(engine.self_test(), Some(Ok(())));
         for start in [Start::Bare, Start::StaticLibc, Start::Dynamic] {
             let starts = |&seed: &u32| {
-                Problem::new(&mut Rng::with_seed(seed.into()), Target::HOST.arch(), true).start
-                    == start
+                Problem::new(&mut Rng::with_seed(seed.into()), Target::HOST, true).start == start
             };
             let settings = &Settings { link: (0..).find(starts), ..Settings::default() };
             let (program, expected, patience) = Default::default();

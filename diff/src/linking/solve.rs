@@ -4,15 +4,19 @@ use super::problem::{LARGE, Problem, Role, Start};
 use super::{Workshop, wrong};
 use crate::inspect;
 use crate::lanes::Trouble;
+use esper::ir::{Arch, Os};
 use esper::link::{Kind, Linked, Options};
 use fastrand::Rng;
 use object::{Object, ObjectSymbol, SymbolKind};
 use std::time::Duration;
 
-const STATIC_LIBC: [&str; 6] =
-    [":crt1.o", ":crti.o", ":libc.a", ":libgcc.a", ":libgcc_eh.a", ":crtn.o"];
+pub const PROGRAM: &str = "program.exe";
+pub const ARCHIVE: &str = "libmembers.a";
 
-/// The files and options of a link that works.
+const GLIBC: [&str; 6] = [":crt1.o", ":crti.o", ":libc.a", ":libgcc.a", ":libgcc_eh.a", ":crtn.o"];
+const MINGW: [&str; 6] = [":crt2.o", "mingw32", "gcc", "mingwex", "msvcrt", "kernel32"];
+
+/// The files and options of a link.
 #[derive(Clone)]
 pub struct Solution {
     pub inputs: Vec<String>,
@@ -23,15 +27,27 @@ pub fn object_name(module: usize) -> String {
     format!("module{module}.o")
 }
 
-fn library_name(module: usize) -> String {
-    format!("libmodule{module}.so")
+fn library_name(os: Os, module: usize) -> String {
+    let extension = match os {
+        Os::Windows => "dll",
+        Os::MacOs => "dylib",
+        _ => "so",
+    };
+    format!("libmodule{module}.{extension}")
+}
+
+/// Whether the system's linker makes one of the files. So ours meets its output, and a wrong step
+/// cannot pass for a fault of ours for long.
+fn uses_system(problem: &Problem, rng: &mut Rng) -> bool {
+    problem.os == Os::Linux
+        && problem.start == Start::Dynamic
+        && !problem.uses(LARGE)
+        && rng.u8(..4) == 0
 }
 
 impl Workshop<'_> {
-    /// The system's linker makes some of the files. So ours meets its output, and a problem with a
-    /// wrong step cannot go unnoticed.
     pub fn solve(&self, problem: &Problem, rng: &mut Rng) -> Result<Solution, Trouble> {
-        let (mut objects, mut members, mut libraries) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut objects, mut libraries) = (Vec::new(), Vec::new());
         for (index, module) in problem.modules.iter().enumerate() {
             let (source, object) = (format!("module{index}.c"), object_name(index));
             self.write(&source, module.source.as_bytes())?;
@@ -39,16 +55,15 @@ impl Workshop<'_> {
             self.cc(&[&usual[..], &module.flags, &[&source, "-o", &object]].concat())?;
             match module.role {
                 Role::Object => objects.push(object),
-                Role::Member => members.push(object),
+                Role::Member => {
+                    self.archive(ARCHIVE, &object)?;
+                    libraries.push(ARCHIVE.to_owned());
+                }
                 Role::Library => libraries.push(self.library(problem, index, rng)?),
             }
         }
         let mut solution =
             Solution { inputs: objects.clone(), options: self.options(Kind::Executable) };
-        if !members.is_empty() {
-            self.archive("libmembers.a", &members)?;
-            libraries.insert(0, "libmembers.a".to_owned());
-        }
         for library in &libraries {
             self.offer(library, &mut solution, rng)?;
         }
@@ -57,30 +72,31 @@ impl Workshop<'_> {
             let text =
                 format!("func $step{}() -> i32 {{\nentry:\n%no = ldi i32 0\nret %no\n}}", step + 1);
             self.compile("late.o", &text)?;
-            self.archive("liblate.a", &["late.o".to_owned()])?;
+            self.archive("liblate.a", "late.o")?;
             solution.options.libraries.push("late".to_owned());
         }
-        match problem.start {
-            Start::StaticLibc => solution.options.libraries.extend(STATIC_LIBC.map(str::to_owned)),
+        let system: &[&str] = match (problem.start, problem.os) {
+            (Start::StaticLibc, Os::Windows) => &MINGW,
+            (Start::StaticLibc, _) => &GLIBC,
             // Otherwise they are read when a symbol turns out to be missing.
-            _ if rng.bool() => solution.options.libraries.extend(["c", "m"].map(str::to_owned)),
-            _ => {}
-        }
+            (_, Os::Linux | Os::MacOs) if rng.bool() => &["c", "m"],
+            _ => &[],
+        };
+        solution.options.libraries.extend(system.iter().map(|&name| name.to_owned()));
         solution.options.why_live = vec![format!("step{}", problem.steps.len()), "dead1".into()];
 
-        let linked = self.link(problem, &solution).map_err(|errors| wrong(errors.to_string()))?;
-        self.write("program", &linked.bytes)?;
+        let linked = self.link(problem, &solution).map_err(wrong)?;
+        self.write(PROGRAM, &linked.bytes)?;
         self.run(problem, "esper")?;
         self.check_image(problem, 0, &linked)?;
         check_reasons(problem, &linked.why_live)?;
         if self.link(problem, &solution).is_ok_and(|again| again.bytes != linked.bytes) {
             return Err(wrong("the same link gives other bytes"));
         }
-        if problem.start == Start::Dynamic && !problem.uses(LARGE) && rng.u8(..4) == 0 {
+        if uses_system(problem, rng) {
             let position = if problem.uses("-fno-pic") { "-no-pie" } else { "-pie" };
-            let mut words = vec![position, "-Wl,--gc-sections,-rpath,$ORIGIN", "-o", "program"];
-            words
-                .extend(objects.iter().chain(&libraries).map(String::as_str).chain(["-L.", "-lm"]));
+            let mut words = vec![position, "-Wl,--gc-sections,-rpath,$ORIGIN", "-o", PROGRAM];
+            words.extend(objects.iter().chain(&libraries).map(String::as_str).chain(["-lm"]));
             self.cc(&words)?;
             self.run(problem, "the system")?;
         }
@@ -88,16 +104,19 @@ impl Workshop<'_> {
     }
 
     fn library(&self, problem: &Problem, module: usize, rng: &mut Rng) -> Result<String, Trouble> {
-        let (object, name) = (object_name(module), library_name(module));
-        if !problem.uses(LARGE) && rng.u8(..3) == 0 {
+        let (object, name) = (object_name(module), library_name(problem.os, module));
+        if uses_system(problem, rng) {
             let flags = format!("-Wl,--gc-sections,-soname,{name}");
             self.cc(&["-shared", &flags, &object, "-lm", "-o", &name])?;
             return Ok(name);
         }
         let mut options = self.options(Kind::SharedLibrary);
-        options.soname = rng.bool().then(|| name.clone());
-        let solution = Solution { inputs: vec![object], options };
-        let linked = self.link(problem, &solution).map_err(|errors| wrong(errors.to_string()))?;
+        options.soname = match problem.os {
+            Os::MacOs => Some(format!("@rpath/{name}")),
+            _ => rng.bool().then(|| name.clone()),
+        };
+        let linked =
+            self.link(problem, &Solution { inputs: vec![object], options }).map_err(wrong)?;
         self.write(&name, &linked.bytes)?;
         self.check_image(problem, module, &linked)?;
         Ok(name)
@@ -107,11 +126,10 @@ impl Workshop<'_> {
     fn offer(&self, file: &str, solution: &mut Solution, rng: &mut Rng) -> Result<(), Trouble> {
         let stem = file["lib".len()..].split('.').next().unwrap_or_default();
         let Solution { inputs, options } = solution;
-        match rng.u8(..5) {
-            0 => inputs.insert(rng.usize(..=inputs.len()), file.to_owned()),
-            1 => options.libraries.push(stem.to_owned()),
-            2 => options.libraries.push(format!(":{file}")),
-            _ => {
+        match (rng.u8(..5), options.target.os()) {
+            (0, _) => inputs.insert(rng.usize(..=inputs.len()), file.to_owned()),
+            (1, _) => options.libraries.push(format!(":{file}")),
+            (2 | 3, Os::Linux) => {
                 let listed = if rng.bool() { format!("-l{stem}") } else { format!("\"{file}\"") };
                 let text = match rng.bool() {
                     true => format!(
@@ -122,13 +140,33 @@ impl Workshop<'_> {
                 self.write(&format!("lib{stem}_script.so"), text.as_bytes())?;
                 options.libraries.push(format!("{stem}_script"));
             }
+            (2 | 3, Os::MacOs) if file != ARCHIVE => {
+                self.write(&format!("lib{stem}_stub.tbd"), self.text_stub(file)?.as_bytes())?;
+                options.libraries.push(format!("{stem}_stub"));
+            }
+            _ => options.libraries.push(stem.to_owned()),
         }
         Ok(())
     }
 
+    /// How an SDK would describe a dylib that passes on another's symbols.
+    fn text_stub(&self, file: &str) -> anyhow::Result<String> {
+        let names = exports(&object::File::parse(&*self.read(file)?)?)?.join(", ");
+        let arch = if self.toolchain.target.arch() == Arch::Arm64 { "arm64" } else { "x86_64" };
+        let (start, targets) =
+            ("--- !tapi-tbd\ntbd-version: 4", format!("targets: [ {arch}-macos ]"));
+        Ok(format!(
+            "{start}\n{targets}\ninstall-name: '@rpath/{file}'\nreexported-libraries:\n  - {targets}\n    \
+             libraries: [ inner ]\n{start}\n{targets}\ninstall-name: inner\nexports:\n  - {targets}\n    \
+             symbols: [ {names} ]\n...\n"
+        ))
+    }
+
     fn run(&self, problem: &Problem, linker: &str) -> Result<(), Trouble> {
-        let finished = self.toolchain.execute(&self.folder.join("program"), &[], Duration::ZERO)?;
-        let step = |status| problem.steps.get(status as usize - 1);
+        let finished =
+            self.toolchain.execute(&self.folder.path().join(PROGRAM), &[], Duration::ZERO)?;
+        let is_quiet = finished.stderr.is_empty();
+        let step = |status| problem.steps.get(status as usize - 1).filter(|_| is_quiet);
         match finished.code().map(|status| (status != 0).then(|| step(status))) {
             Some(None) => Ok(()),
             Some(Some(Some((module, condition)))) => Err(wrong(format!(
@@ -143,60 +181,77 @@ impl Workshop<'_> {
     /// `image` is as [`Problem::image_of`] gives it.
     fn check_image(&self, problem: &Problem, image: usize, linked: &Linked) -> Result<(), Trouble> {
         inspect::image(&linked.bytes, self.toolchain.target)?;
-        let file = object::File::parse(&*linked.bytes).map_err(anyhow::Error::from)?;
-        let has = |name| file.section_by_name(name).is_some();
-        let may_be_dynamic = problem.start == Start::Dynamic;
-        if linked.is_dynamic != has(".dynamic") || linked.is_dynamic && !may_be_dynamic {
+        let file = object::File::parse(&*linked.bytes).map_err(wrong)?;
+        let is_elf = problem.os == Os::Linux;
+        let has_loader = file.section_by_name(".dynamic").is_some();
+        if is_elf
+            && (linked.is_dynamic != has_loader || has_loader && problem.start != Start::Dynamic)
+        {
             return Err(wrong("the output needs a loader for nothing"));
         }
-        let moves = file.kind() == object::ObjectKind::Dynamic;
-        if linked.is_dynamic && !moves && !problem.uses("-fno-pic") {
+        if has_loader && file.kind() != object::ObjectKind::Dynamic && !problem.uses("-fno-pic") {
             return Err(wrong("the output has a fixed address for nothing"));
         }
         let own = problem.modules.iter().enumerate().filter(|it| problem.image_of(it.0) == image);
         for (index, module) in own {
-            if file.symbol_by_name(&format!("dead{index}")).is_some() {
+            if file.symbol_by_name(&problem.symbol(&format!("dead{index}"))).is_some() {
                 return Err(wrong("a function that nothing reaches is linked"));
             }
-            if module.flags.contains(&"-g") && !has(".debug_info") {
+            // On macOS, it may stay in the object, which a map then names.
+            let object = object_name(index);
+            let is_mapped = || linked.bytes.windows(object.len()).any(|it| it == object.as_bytes());
+            let is_described = file.has_debug_symbols() || problem.os == Os::MacOs && is_mapped();
+            if module.flags.contains(&"-g") && !is_described {
                 return Err(wrong("the debug information is lost"));
             }
         }
+        let exports = exports(&file).map_err(wrong)?;
         for defined in problem.defined.iter().filter(|it| problem.image_of(it.module) == image) {
-            let name = &defined.name;
-            // A compiler may know the value of its own variable, and so not refer to it.
-            let Some(symbol) = file.symbol_by_name(name) else {
-                if defined.size.is_none() {
-                    return Err(wrong(format!("the symbol table lacks '{name}'")));
-                }
-                continue;
-            };
-            let is_exported = file.dynamic_symbols().any(|it| it.name() == Ok(name));
-            if symbol.is_local() != defined.is_hidden
+            let name = problem.symbol(&defined.name);
+            if image != 0 && exports.contains(&name) == defined.is_hidden {
+                return Err(wrong(format!("the exports are wrong about '{name}'")));
+            }
+            let symbol = file.symbol_by_name(&name);
+            let symbol = symbol.ok_or_else(|| wrong(format!("the symbol table lacks '{name}'")))?;
+            let is_misdescribed = symbol.is_local() != defined.is_hidden
                 || symbol.is_weak() != (defined.is_weak && !defined.is_hidden)
+                || defined.size.is_some_and(|size| size != symbol.size());
+            if is_elf && is_misdescribed
                 || (symbol.kind() == SymbolKind::Text) != defined.size.is_none()
-                || defined.size.is_some_and(|size| size != symbol.size())
-                || image != 0 && is_exported == defined.is_hidden
             {
-                return Err(wrong(format!("the symbol tables misdescribe '{name}'")));
+                return Err(wrong(format!("the symbol table misdescribes '{name}'")));
             }
         }
         Ok(())
     }
 }
 
+fn exports(file: &object::File) -> anyhow::Result<Vec<String>> {
+    Ok(inspect::exports(file)?.into_iter().map(|export| export.0).collect())
+}
+
 /// The answers to why the last step and a dead function are live.
 fn check_reasons(problem: &Problem, answers: &[String]) -> Result<(), Trouble> {
     let (module, step) = (problem.steps[problem.steps.len() - 1].0, problem.steps.len());
-    let file =
-        if problem.image_of(module) == 0 { object_name(module) } else { library_name(module) };
+    let file = if problem.image_of(module) == 0 {
+        object_name(module)
+    } else {
+        library_name(problem.os, module)
+    };
+    let [step, main, dead] = [&format!("step{step}"), "main", "dead1"].map(|it| problem.symbol(it));
     let is_right = |answer: &str| {
         let lines: Vec<_> = answer.lines().collect();
-        matches!(lines[..], [first, "  kept by 'main' in module0.o", .., "  which is the entry point"]
-            if first.starts_with(&format!("'step{step}' in ")) && first.contains(&file))
+        matches!(lines[..], [first, second, .., "  which is the entry point"]
+            if first.starts_with(&format!("'{step}' in "))
+                && first.contains(&file)
+                && second == format!("  kept by '{main}' in module0.o"))
     };
     match answers {
-        [live, dead] if is_right(live) && dead.starts_with("'dead1' in module1.o is not") => Ok(()),
+        [one, other]
+            if is_right(one) && other.starts_with(&format!("'{dead}' in module1.o is not")) =>
+        {
+            Ok(())
+        }
         _ => Err(wrong(format!(
             "the reasons for keeping symbols are wrong:\n{}",
             answers.join("\n")

@@ -1,10 +1,10 @@
 //! Spoils a link that works, in ways that each have to give one diagnostic.
 
 use super::problem::{Problem, Start};
-use super::solve::{Solution, object_name};
+use super::solve::{ARCHIVE, PROGRAM, Solution, object_name};
 use super::{Workshop, wrong};
 use crate::lanes::Trouble;
-use esper::ir::{Arch, Code, Target};
+use esper::ir::{Code, Os, Target};
 use esper::link::Kind;
 use fastrand::Rng;
 use std::fmt::Write;
@@ -13,18 +13,24 @@ use std::fmt::Write;
 const MOST_ERRORS: usize = 20;
 const MOST_USERS: usize = 3;
 
-/// The starts of files that are not for this linker.
-const FOREIGN: [(&[u8], Code, &str); 6] = [
+/// A wrong input, the code that it gets, and words of the message.
+type Refused<T> = (T, Code, &'static str);
+
+/// The starts of files that no linker of ours reads.
+const FOREIGN: [Refused<&[u8]>; 8] = [
     (b"\0asm\x01\0\0\0", Code::LinkWrongTarget, "WebAssembly"),
-    (b"\x7fELF\x01\x01\x01\0", Code::LinkWrongTarget, "32-bit"),
-    (b"\x7fELF\x02\x02\x01\0", Code::LinkWrongTarget, "big-endian"),
+    (b"\x7fELF\x01\x01\x01\0", Code::LinkWrongTarget, "ELF"),
+    (b"\x7fELF\x02\x02\x01\0", Code::LinkWrongTarget, "ELF"),
+    (b"\xce\xfa\xed\xfe\x07\0\0\0", Code::LinkWrongTarget, "32-bit"),
+    (b"\x4c\x01\x01\0\0\0\0\0", Code::LinkWrongTarget, "32-bit"),
+    (b"\x64\xaa\x01\0\0\0\0\0", Code::LinkWrongTarget, "arm64"),
     (b"BC\xc0\xde\x35\x14\0\0", Code::LinkUnsupported, "-flto"),
     (b"int main() {}", Code::LinkBadInput, "no object"),
-    (b"INPUT(module1.o) ENTRY(main)", Code::LinkUnsupported, "ENTRY"),
 ];
 
-/// Assembly that is refused. `kept` is a section that is always linked.
-const REFUSED: [(&str, Code, &str); 11] = [
+/// Assembly that is refused.
+#[rustfmt::skip]
+const ON_LINUX: &[Refused<&str>] = &[
     (".section .smc, \"awx\"\nnop", Code::LinkUnsupported, "writable code"),
     (".section .note.GNU-stack, \"x\"", Code::LinkUnsupported, "executable stack"),
     (".section .ctors, \"aw\"\n.quad 0", Code::LinkUnsupported, ".ctors"),
@@ -33,13 +39,37 @@ const REFUSED: [(&str, Code, &str); 11] = [
     (".section .zdebug_info\n.quad 0", Code::LinkUnsupported, "compression"),
     (".bss\n.balign 1 << 22\n.zero 1", Code::LinkUnsupported, "alignment"),
     (".globl f\nf: nop\n.symver f, f@V1", Code::LinkUnsupported, "version"),
-    ("kept\n.long far\n.globl far\n.weak far\n.set far, 1 << 32", Code::LinkOutOfRange, "'far'"),
-    ("kept\n.short main", Code::LinkOutOfRange, "'main'"),
-    (
-        "kept\n.quad t\n.section .tdata, \"awT\"\n.globl t\nt: .long 1",
-        Code::LinkBadInput,
-        "thread-local",
-    ),
+    (".section .kept, \"aR\"\n.long far\n.weak far\n.set far, 1 << 32", Code::LinkOutOfRange, "'far'"),
+    (".section .kept, \"aR\"\n.short main", Code::LinkOutOfRange, "'main'"),
+    (".section .kept, \"aR\"\n.quad t\n.section .tdata, \"awT\"\n.globl t\nt: .long 1", Code::LinkBadInput, "thread-local"),
+];
+
+#[rustfmt::skip]
+const ON_WINDOWS: &[Refused<&str>] = &[
+    (".section .smc, \"xw\"\nnop", Code::LinkUnsupported, "writable code"),
+    (".section .rsrc\n.long 0", Code::LinkUnsupported, "resources"),
+    (".section .edata\n.long 0", Code::LinkUnsupported, "the linker makes"),
+    (".section .zdebug_info, \"dr\"\n.quad 0", Code::LinkUnsupported, "compression"),
+    (".section .drectve\n.ascii \"-merge:a=b\"", Code::LinkUnsupported, "-merge:a=b"),
+    (".section .drectve\n.ascii \"-export:a=b\"", Code::LinkUnsupported, "-export:a=b"),
+    (".section .kept$a, \"dr\"\n.long main", Code::LinkUnsupported, "ADDR32 against 'main'"),
+];
+
+#[rustfmt::skip]
+const ON_MACOS: &[Refused<&str>] = &[
+    (".section __OWN,__own\n.long 0", Code::LinkUnsupported, "a segment of its own"),
+    (".section __DATA,__objc_data\n.long 0", Code::LinkUnsupported, "Objective-C"),
+    (".data\n.p2align 15\n.long 0", Code::LinkUnsupported, "alignment"),
+    (".no_dead_strip _f\n.p2align 3\n_f: .quad _main", Code::LinkUnsupported, "cannot write"),
+    (".build_version ios, 12, 0", Code::LinkWrongTarget, "Apple"),
+];
+
+const TARGETS: [Target; 5] = [
+    Target::X86_64Linux,
+    Target::Arm64Linux,
+    Target::X86_64Windows,
+    Target::Arm64MacOs,
+    Target::X86_64MacOs,
 ];
 
 impl Workshop<'_> {
@@ -57,44 +87,46 @@ impl Workshop<'_> {
             inputs: [&good.inputs[..], &[file.into()]].concat(),
             ..good.clone()
         };
+        let alone =
+            |file: &str, kind| Solution { inputs: vec![file.into()], options: self.options(kind) };
 
         let twice = object_name(rng.usize(..2));
         self.write("again.o", &self.read(&twice)?)?;
         refuses(&with("again.o"), Code::LinkDuplicate, &[&twice, "again.o"])?;
 
-        let cut = self.read(if rng.bool() { "module0.o" } else { "libmembers.a" })?;
-        self.write("cut", &cut[..rng.usize(9..cut.len() - 1)])?;
+        // A file may end in up to 8 bytes of padding.
+        let cut = self.read(if rng.bool() { "module0.o" } else { ARCHIVE })?;
+        self.write("cut", &cut[..rng.usize(9..cut.len() - 8)])?;
         refuses(&with("cut"), Code::LinkBadInput, &["cut"])?;
-        refuses(&with("program"), Code::LinkBadInput, &["program", "executable"])?;
+        refuses(&with(PROGRAM), Code::LinkBadInput, &[PROGRAM, "executable"])?;
         for (bytes, code, words) in FOREIGN {
             self.write("foreign", bytes)?;
             refuses(&with("foreign"), code, &["foreign", words])?;
         }
-        let is_arm = self.toolchain.target.arch() == Arch::Arm64;
-        let other = if is_arm { Target::X86_64Linux } else { Target::Arm64Linux };
-        self.compile_for(other, "other.o", "global $other: i8 = 0")?;
-        self.archive("other.a", &["other.o".to_owned()])?;
-        for file in ["other.o", "other.a"] {
-            refuses(&with(file), Code::LinkWrongTarget, &[file, other.name()])?;
+        let own = self.toolchain.target;
+        for other in TARGETS.into_iter().filter(|&other| other != own) {
+            self.compile_for(other, "other.o", "global $other: i8 = 0")?;
+            self.archive("other.a", "other.o")?;
+            let named = if other.os() == own.os() { other } else { own };
+            for file in ["other.o", "other.a"] {
+                refuses(&with(file), Code::LinkWrongTarget, &[file, named.name()])?;
+            }
         }
-
         let mut absent = good.clone();
         absent.options.libraries.push("absent".to_owned());
-        refuses(&absent, Code::LinkNoLibrary, &["libabsent.so", "libabsent.a"])?;
+        refuses(&absent, Code::LinkNoLibrary, &["libabsent.a", "-l absent"])?;
 
-        // Without the object that has `main`, and with one whose functions call what nothing defines.
-        let (names, users) = (rng.usize(1..2 * MOST_ERRORS), rng.usize(1..2 * MOST_USERS));
-        self.compile("wanting.o", &wanting(names, users))?;
-        let wanting = Solution {
-            inputs: vec!["wanting.o".to_owned()],
-            options: self.options(Kind::Executable),
-        };
-        let mut words = vec!["'lost0' is not defined".to_owned()];
-        words.extend((0..users.min(MOST_USERS)).map(|user| format!("'user{user}' in wanting.o")));
-        words.extend((users > MOST_USERS).then(|| format!("{} more", users - MOST_USERS)));
+        // Only esper's runtime has an entry point for this object, and a marker for that one.
         if problem.start != Start::StaticLibc {
+            let (names, users) = (rng.usize(1..2 * MOST_ERRORS), rng.usize(1..2 * MOST_USERS));
+            self.compile("wanting.o", &wanting(names, users))?;
+            let mut words = vec![format!("'{}' is not defined", problem.symbol("lost0"))];
+            let user = |user| format!("'{}' in wanting.o", problem.symbol(&format!("user{user}")));
+            words.extend((0..users.min(MOST_USERS)).map(user));
+            words.extend((users > MOST_USERS).then(|| format!("{} more", users - MOST_USERS)));
             let words: Vec<_> = words.iter().map(String::as_str).collect();
-            let errors = refuses(&wanting, Code::LinkUndefined, &words)?;
+            let errors =
+                refuses(&alone("wanting.o", Kind::Executable), Code::LinkUndefined, &words)?;
             if errors.len() != names.min(MOST_ERRORS + 1)
                 || errors[0].message.contains("more") != (users > MOST_USERS)
             {
@@ -102,8 +134,7 @@ impl Workshop<'_> {
                     "missing symbols are miscounted\n{names} give: {errors}"
                 )));
             }
-            let version = rng.u32(100..1000);
-            let marker = format!("esp_rt_abi_v{version}");
+            let marker = format!("esp_rt_abi_v{}", rng.u32(100..1000));
             self.compile(
                 "old.o",
                 &format!("global extern ${marker}: i8\nglobal $old: ptr = ${marker}"),
@@ -111,21 +142,23 @@ impl Workshop<'_> {
             refuses(&with("old.o"), Code::LinkAbiMismatch, &["old.o", &marker])?;
         }
 
-        let (text, code, words) = REFUSED[rng.usize(..REFUSED.len())];
-        self.write("odd.s", (text.replace("kept", ".section .kept, \"aR\"") + "\n").as_bytes())?;
-        self.cc(&["-c", "odd.s", "-o", "odd.o"])?;
+        let table = match problem.os {
+            Os::Windows => ON_WINDOWS,
+            Os::MacOs => ON_MACOS,
+            _ => ON_LINUX,
+        };
+        let (text, code, words) = table[rng.usize(..table.len())];
+        self.write("odd.s", format!("{text}\n").as_bytes())?;
+        self.cc(&["-c", "-w", "odd.s", "-o", "odd.o"])?;
         refuses(&with("odd.o"), code, &["odd.o", words])?;
 
-        if rng.u8(..4) == 0 {
+        if problem.os == Os::Linux && rng.u8(..4) == 0 {
             let texts =
                 ["int x; int *f(void) { return &x; }", "__thread int x; int f(void) { return x; }"];
             self.write("fixed.c", texts[rng.usize(..2)].as_bytes())?;
             self.cc(&["-c", "-fno-pic", "fixed.c", "-o", "fixed.o"])?;
-            let library = Solution {
-                inputs: vec!["fixed.o".to_owned()],
-                options: self.options(Kind::SharedLibrary),
-            };
-            refuses(&library, Code::LinkUnsupported, &["R_", "'x' from 'f' in fixed.o", "-fPIC"])?;
+            let words = ["R_", "'x' from 'f' in fixed.o", "-fPIC"];
+            refuses(&alone("fixed.o", Kind::SharedLibrary), Code::LinkUnsupported, &words)?;
         }
         Ok(())
     }

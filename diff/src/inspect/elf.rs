@@ -1,6 +1,6 @@
-//! Segments, and the tables of loaders and unwinders, which forgive much that other tools do not.
+//! An ELF image's segments, and the tables of loaders and unwinders, which forgive much.
 
-use super::{Elf, Slice};
+use super::{Elf, Slice, container};
 use anyhow::{Context, Result, ensure};
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, VersionTable};
@@ -14,6 +14,7 @@ const PROTECTED: [&str; 7] =
     [".got", ".dynamic", ".data.rel.ro", ".init_array", ".fini_array", ".preinit_array", ".tdata"];
 
 pub fn check(file: &Elf) -> Result<()> {
+    container::check(file)?;
     segments(file)?;
     frame_index(file)?;
     if find(file, elf::PT_DYNAMIC).is_some() {
