@@ -28,7 +28,7 @@ use crate::live::Live;
 use crate::program::{FileId, Place, Program, Visibility};
 use crate::resolve::{Resolver, corrupt, unsupported};
 use crate::{Input, Kind, Options};
-use ::object::read::macho::{FatArch, MachHeader, MachOFatFile32};
+use ::object::read::macho::{FatArch, LoadCommandData, MachHeader, MachOFatFile32};
 use ::object::{LittleEndian as LE, macho};
 use esper_ir::{Diagnostic, Diagnostics, Target};
 use rules::Rule;
@@ -175,14 +175,13 @@ impl Format for Machine {
 
 impl Machine {
     /// Refuses a file that says it is for iOS or the like.
-    fn check_platform(
-        &self,
-        command: &::object::read::macho::LoadCommandData<LE>,
-    ) -> Result<(), Diagnostic> {
-        const MAC_CATALYST: macho::Platform = macho::PLATFORM_MACCATALYST;
+    fn check_platform(&self, command: &LoadCommandData<LE>) -> Result<(), Diagnostic> {
         if command.cmd() == macho::LC_BUILD_VERSION {
             let version: &macho::BuildVersionCommand<LE> = command.data().map_err(corrupt)?;
-            if !matches!(version.platform.get(LE), macho::PLATFORM_MACOS | MAC_CATALYST) {
+            if !matches!(
+                version.platform.get(LE),
+                macho::PLATFORM_MACOS | macho::PLATFORM_MACCATALYST
+            ) {
                 return Err(wrong_target("a file for another of Apple's systems", self.target));
             }
         }

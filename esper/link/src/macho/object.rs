@@ -64,7 +64,7 @@ pub fn read<'a>(
     bytes: &'a [u8],
 ) -> Result<(), Diagnostic> {
     let header = Header::parse(bytes, 0).map_err(corrupt)?;
-    if header.cpusubtype(LE).0 & 0xff == u32::from(macho::CPU_SUBTYPE_ARM64E.0) {
+    if header.cpusubtype(LE).0 & 0xff == macho::CPU_SUBTYPE_ARM64E.0 {
         return Err(unsupported("arm64e"));
     }
     let (mut sections, mut table) = (Vec::new(), SymbolTable::default());

@@ -59,10 +59,9 @@ pub fn is_in_image(definition: Definition) -> bool {
 
 impl Plan {
     pub fn new(program: &Program, live: &Live, options: &Options) -> Result<Plan, Diagnostics> {
-        let name = options.soname.as_deref().unwrap_or("a.dylib");
         let mut plan = Plan {
             is_executable: options.kind == Kind::Executable,
-            install_name: name.to_owned(),
+            install_name: options.soname.as_deref().unwrap_or("a.dylib").to_owned(),
             libraries: live.libraries.iter().collect(),
             debug: Debug::new(program, live),
             ..Plan::default()

@@ -12,8 +12,10 @@ use crate::program::{
 };
 use crate::resolve::{Resolver, corrupt, unsupported};
 use esper_ir::Diagnostic;
-use object::read::coff::{CoffHeader, SectionTable, Symbol as _, SymbolTable};
+use esper_ir::entity::packed_option::PackedOption;
+use object::read::coff::{CoffHeader, SectionTable, Symbol as RawSymbol, SymbolTable};
 use object::{LittleEndian as LE, SymbolIndex, pe};
+use rustc_hash::FxHashMap;
 
 /// An entry of `.pdata`: where a function starts and ends, and where its unwind codes are.
 pub const FUNCTION_SIZE: usize = 12;
@@ -30,13 +32,12 @@ struct Section {
     is_pointer: bool,
 }
 
-/// One of the object's symbols, as its relocations see it.
+/// What the object's relocations must know of a weak symbol.
 #[derive(Clone, Copy)]
-struct Named {
-    id: SymbolId,
-    is_weak: bool,
-    /// This object's definition, if another's may replace it.
-    own: Option<(AtomId, u32)>,
+enum Weak {
+    MayBeNull,
+    /// This object's definition, which another's may replace.
+    Own(AtomId, u64),
 }
 
 struct Object<'r, 'a, Header: CoffHeader> {
@@ -48,7 +49,8 @@ struct Object<'r, 'a, Header: CoffHeader> {
     directives: Directives<'a>,
     sections: Vec<Section>,
     /// One per entry of the table, of which some only continue a symbol.
-    symbols: Vec<Option<Named>>,
+    symbols: Vec<PackedOption<SymbolId>>,
+    weak: FxHashMap<usize, Weak>,
 }
 
 pub fn read<'a, Header: CoffHeader>(
@@ -61,10 +63,10 @@ pub fn read<'a, Header: CoffHeader>(
     let headers = header.sections(bytes, offset).map_err(corrupt)?;
     let table = header.symbols(bytes).map_err(corrupt)?;
     check_strings(header, bytes)?;
-    let (sections, symbols) = (Vec::with_capacity(headers.len()), vec![None; table.len()]);
-    let directives = Directives::default();
+    let (sections, symbols) = (Vec::with_capacity(headers.len()), vec![None.into(); table.len()]);
+    let (directives, weak) = Default::default();
     let mut object =
-        Object { resolver, file, bytes, headers, table, directives, sections, symbols };
+        Object { resolver, file, bytes, headers, table, directives, sections, symbols, weak };
     for header in headers.iter() {
         let section = object.read_section(header)?;
         object.sections.push(section);
@@ -135,6 +137,10 @@ fn classify(flags: pe::SectionFlags, name: &[u8]) -> Result<Option<Class>, &'sta
     }))
 }
 
+fn names_section(symbol: &impl RawSymbol) -> bool {
+    symbol.has_aux_section() && symbol.derived_type() != pe::IMAGE_SYM_DTYPE_FUNCTION
+}
+
 impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
     fn read_section(&mut self, header: &'a pe::ImageSectionHeader) -> Result<Section, Diagnostic> {
         let name = header.name(self.table.strings()).map_err(corrupt)?;
@@ -173,37 +179,41 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         let mut index = SymbolIndex(0);
         while index.0 < self.table.len() {
             let raw = self.table.symbol(index).map_err(corrupt)?;
-            if raw.has_aux_section()
-                && let Some(section) = raw.section()
-                && let section = self.index_of(section.0)?
-                && !std::mem::replace(&mut defined[section], true)
-            {
-                self.read_selection(section, index)?;
-            }
-            if raw.storage_class() == pe::IMAGE_SYM_CLASS_WEAK_EXTERNAL {
-                let default = self.default_of(index)?;
+            if names_section(raw) {
+                if let Some(section) = raw.section()
+                    && let section = self.index_of(section.0)?
+                    && !std::mem::replace(&mut defined[section], true)
+                {
+                    self.read_selection(section, index)?;
+                }
+            } else if raw.storage_class() == pe::IMAGE_SYM_CLASS_WEAK_EXTERNAL {
+                let default =
+                    self.table.aux_weak_external(index).map_err(corrupt)?.default_symbol();
                 let other = self.table.symbol(default).map_err(corrupt)?;
                 let is_alias = other.section_number() == pe::IMAGE_SYM_UNDEFINED;
                 aliases.extend(is_alias.then_some((index, default)));
-                self.symbols[index.0] = Some(self.read_symbol(raw, other)?);
+                self.read_symbol(index.0, raw, other)?;
             } else if raw.section_number() != pe::IMAGE_SYM_DEBUG {
-                self.symbols[index.0] = Some(self.read_symbol(raw, raw)?);
+                self.read_symbol(index.0, raw, raw)?;
             }
             index.0 += 1 + usize::from(raw.number_of_aux_symbols());
         }
         for (weak, default) in aliases {
             let [weak, default] = [self.named(weak.0)?, self.named(default.0)?];
-            self.resolver.add_alias(weak.id, default.id);
+            self.resolver.add_alias(weak, default);
         }
         Ok(())
     }
 
-    fn default_of(&self, weak: SymbolIndex) -> Result<SymbolIndex, Diagnostic> {
-        Ok(self.table.aux_weak_external(weak).map_err(corrupt)?.default_symbol())
-    }
-
-    fn named(&self, index: usize) -> Result<Named, Diagnostic> {
-        self.symbols.get(index).copied().flatten().ok_or_else(|| corrupt("a symbol does not exist"))
+    /// Most sections' own symbols are never used, so one is read only here.
+    #[inline]
+    fn named(&mut self, index: usize) -> Result<SymbolId, Diagnostic> {
+        if let Some(id) = self.symbols.get(index).and_then(|id| id.expand()) {
+            return Ok(id);
+        }
+        let raw = self.table.symbol(SymbolIndex(index)).ok().filter(|raw| names_section(*raw));
+        let raw = raw.ok_or_else(|| corrupt("a symbol does not exist"))?;
+        self.read_symbol(index, raw, raw)
     }
 
     /// Reads what a COMDAT section asks for.
@@ -236,11 +246,11 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
     /// `place` is the symbol itself, or for a weak one its default.
     fn read_symbol(
         &mut self,
+        index: usize,
         raw: &'a Header::Symbol,
         place: &Header::Symbol,
-    ) -> Result<Named, Diagnostic> {
-        let name = match raw.has_aux_section() && raw.derived_type() != pe::IMAGE_SYM_DTYPE_FUNCTION
-        {
+    ) -> Result<SymbolId, Diagnostic> {
+        let name = match names_section(raw) {
             true => b"",
             false => raw.name(self.table.strings()).map_err(corrupt)?,
         };
@@ -258,8 +268,8 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         }
         let value = place.value();
         if let Some(section) = place.section() {
-            let index = self.index_of(section.0)?;
-            let section = &mut self.sections[index];
+            let section = self.index_of(section.0)?;
+            let section = &mut self.sections[section];
             section.is_pointer |= name.starts_with(b".refptr.");
             if section.is_shared && binding == Binding::Global {
                 symbol.binding = Binding::Weak;
@@ -272,6 +282,8 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
             // A default of 0 is how a weak reference is written.
             if value != 0 || binding != Binding::Weak {
                 symbol.definition = Definition::Absolute(value.into());
+            } else {
+                self.weak.insert(index, Weak::MayBeNull);
             }
         } else if value != 0 && binding == Binding::Global {
             let usual = value.min(32).next_power_of_two();
@@ -282,16 +294,18 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         if binding == Binding::Weak && raw.section().is_some() {
             self.directives.hidden.remove(name);
         }
-        Ok(self.add(symbol, place.section_number() == pe::IMAGE_SYM_ABSOLUTE))
+        if let (Binding::Weak, Definition::Atom(atom, offset)) = (symbol.binding, symbol.definition)
+        {
+            self.weak.insert(index, Weak::Own(atom, offset));
+        }
+        let id = self.add(symbol);
+        self.symbols[index] = id.into();
+        Ok(id)
     }
 
-    fn add(&mut self, mut symbol: Symbol<'a>, may_be_null: bool) -> Named {
+    fn add(&mut self, mut symbol: Symbol<'a>) -> SymbolId {
         if symbol.binding == Binding::Local {
-            return Named {
-                id: self.resolver.program.symbols.push(symbol),
-                is_weak: false,
-                own: None,
-            };
+            return self.resolver.program.symbols.push(symbol);
         }
         let Symbol { name, definition, .. } = symbol;
         if definition == Definition::None {
@@ -302,13 +316,7 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         {
             symbol.visibility = Visibility::Hidden;
         }
-        let own = match definition {
-            Definition::Atom(atom, offset) if symbol.binding == Binding::Weak => {
-                Some((atom, offset as u32))
-            }
-            _ => None,
-        };
-        Named { id: self.resolver.add_global(symbol), is_weak: may_be_null, own }
+        self.resolver.add_global(symbol)
     }
 
     fn read_relocations(&mut self) -> Result<(), Diagnostic> {
@@ -364,12 +372,12 @@ impl<'a, Header: CoffHeader> Object<'_, 'a, Header> {
         };
         let stored = stored.ok_or_else(|| corrupt("a relocation lies outside its section"))?;
         let addend = if let Base::Here(rest) = base { stored - i64::from(rest) } else { stored };
-        let Named { id, is_weak, own } = self.named(entry.symbol_table_index.get(LE) as usize)?;
-        let symbol = match own.filter(|_| describes) {
-            Some((atom, offset)) => {
-                self.resolver.program.anchor(Definition::Atom(atom, offset.into()))
+        let index = entry.symbol_table_index.get(LE) as usize;
+        let (symbol, is_weak) = match self.weak.get(&index).copied() {
+            Some(Weak::Own(atom, offset)) if describes => {
+                (self.resolver.program.anchor(Definition::Atom(atom, offset)), false)
             }
-            None => id,
+            weak => (self.named(index)?, matches!(weak, Some(Weak::MayBeNull))),
         };
         Ok(Reference { offset, symbol, addend, kind, is_weak })
     }
