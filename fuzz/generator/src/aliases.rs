@@ -24,17 +24,23 @@ impl Generator<'_> {
         self.base(variable)
     }
 
-    /// Stores through `alias`, which may be one of `originals`, between accesses to them.
-    pub fn store_through(&mut self, ty: Type, alias: Value, originals: &[Value]) {
+    /// Accesses by turns through `alias` and through one of `originals`, which it may equal.
+    pub fn access_through(&mut self, ty: Type, alias: Value, originals: &[Value]) {
         let original = self.dice.pick(originals);
-        let mut order = [original, alias];
-        self.dice.shuffle(&mut order);
-        for address in order {
-            let value = self.filler(ty, Life::Frame);
-            self.effect(Op::Store(address, value));
+        let mut pair = [original, alias];
+        self.dice.shuffle(&mut pair);
+        // A store that a load must see, a store that must stay, and a load that must be repeated.
+        let stores =
+            self.dice.pick(&[[true, true, false], [true, false, true], [false, true, false]]);
+        for (address, is_store) in pair.into_iter().cycle().zip(stores) {
+            if is_store {
+                let value = self.filler(ty, Life::Frame);
+                self.effect(Op::Store(address, value));
+            } else {
+                let value = self.load_scalar(ty, address);
+                self.define(value);
+            }
         }
-        let value = self.load_scalar(ty, order[0]);
-        self.define(value);
         self.body.objects.push(Object { home: Home::Alias(alias), ty: ty.into() });
     }
 
@@ -69,7 +75,7 @@ impl Generator<'_> {
             }
             _ => return self.change_in_callee(ty, address),
         };
-        self.store_through(ty, alias, &[address]);
+        self.access_through(ty, alias, &[address]);
     }
 
     /// Lets a new function exchange a variable's value, between a load or store and a load.

@@ -1,4 +1,4 @@
-//! Accesses at the brink: of an allocation, and of what an offset or a scale can encode.
+//! Accesses at the brink: of an allocation or a frame, and of what an offset or a scale can encode.
 
 use crate::{
     buffers::{Buffer, Life},
@@ -52,18 +52,40 @@ impl Generator<'_> {
         let (ty, is_bulk) = (self.int_type(), self.dice.chance(40));
         let bytes = if is_bulk { self.dice.between(1, 16) } else { ty.bytes().into() };
         let address = self.before_brink(bytes).expect("there is a brink");
-        let op = if is_bulk {
-            let (length, other) = (self.constant(Type::I64, bytes), self.window(Life::Scope));
-            match self.dice.below(3) {
-                0 => Op::MemMove(address, other, length),
-                1 => Op::MemMove(other, address, length),
-                _ => Op::MemSet(address, self.filler(Type::I8, Life::Scope), length),
-            }
-        } else {
-            let (old, other) = (self.load(ty, address), self.filler(ty, Life::Scope));
-            Op::Store(address, self.apply(self.binary_op(ty), old, other))
+        if !is_bulk {
+            let other = self.filler(ty, Life::Scope);
+            return self.update(address, other);
+        }
+        let (length, other) = (self.constant(Type::I64, bytes), self.window(Life::Scope));
+        let op = match self.dice.below(3) {
+            0 => Op::MemMove(address, other, length),
+            1 => Op::MemMove(other, address, length),
+            _ => Op::MemSet(address, self.filler(Type::I8, Life::Scope), length),
         };
         self.effect(op);
+    }
+
+    /// A large slot that is in use at both ends, reached from one base, and a call while it is.
+    pub fn big_frame(&mut self) {
+        let (lead_in, size) = self.extent(100);
+        let base = self.make_buffer((lead_in, size), false);
+        for _ in 0..self.dice.below(3) {
+            let ty = self.number_type();
+            let width = u64::from(ty.bytes());
+            let mut offsets = [0, lead_in + size - width * self.dice.between(1, 2)];
+            self.dice.shuffle(&mut offsets);
+            let stored = self.dice.chance(30).then(|| self.existing(ty.as_int()));
+            for address in offsets.map(|offset| self.offset(base, offset)) {
+                match stored {
+                    Some(value) => self.effect(Op::Store(address, value)),
+                    None => {
+                        let value = self.load(ty, address);
+                        self.define(value);
+                    }
+                }
+            }
+        }
+        if self.dice.chance(50) { self.reuse_function() } else { self.print() }
     }
 
     /// `start` plus `fixed` bytes, reached as a field or an element of a huge type.

@@ -53,7 +53,7 @@ pub(crate) struct GlobalBuffer {
 impl Generator<'_> {
     /// How many bytes come before a new buffer in its object, and its size. Mostly it is the whole
     /// object; else it lies at the limit of some displacement, or ends with a page.
-    fn extent(&self, big_percent: u8) -> (u64, u64) {
+    pub fn extent(&self, big_percent: u8) -> (u64, u64) {
         let size = self.dice.pick(&[16, 16, 16, 17, 19, 24, 24, 32, 32, 40]);
         if !self.dice.chance(big_percent) || self.frequency > 4 {
             return (0, size);
@@ -130,13 +130,8 @@ impl Generator<'_> {
         self.make_buffer(self.extent(self.mix.habits.big_objects), self.dice.chance(35));
     }
 
-    /// A large slot that is in use at both ends, and a call while it is.
-    pub fn big_frame(&mut self) {
-        self.make_buffer(self.extent(100), false);
-        if self.dice.chance(50) { self.reuse_function() } else { self.print() }
-    }
-
-    fn make_buffer(&mut self, (lead_in, size): (u64, u64), is_on_heap: bool) {
+    /// Returns the start of the whole object.
+    pub fn make_buffer(&mut self, (lead_in, size): (u64, u64), is_on_heap: bool) -> Value {
         let (base, allocation) = if is_on_heap {
             let length = self.constant(Type::I64, lead_in + size);
             let base = self.pointer(Op::Halloc(length));
@@ -152,6 +147,7 @@ impl Generator<'_> {
         }
         let start = self.offset(base, lead_in);
         self.fill(Buffer { start, ..own });
+        base
     }
 
     /// Initialises a new buffer, and offers it.

@@ -89,6 +89,19 @@ impl Generator<'_> {
         symbol
     }
 
+    /// A value that has just passed through a function.
+    pub fn returned(&mut self, ty: Type) -> Value {
+        let echo = self.echoes[ty as usize].unwrap_or_else(|| {
+            let signature = Signature::new(&[ty], &[ty]);
+            self.helper_function("echo", signature, |_, params| Terminator::Return(params.into()))
+        });
+        self.echoes[ty as usize] = Some(echo);
+        let arg = self.existing(ty);
+        let call = Call { callee: echo.into(), args: Values::from_slice(&[arg]) };
+        let call = self.body.function.calls.push(call);
+        self.put(Op::Call(call), ty, *self.samples(arg))
+    }
+
     pub fn return_now(&mut self) {
         let results = self.body.results.clone();
         let mut start = 0;

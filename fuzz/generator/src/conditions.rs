@@ -53,10 +53,23 @@ impl Generator<'_> {
             }
             _ => self.bit_test(),
         };
+        let condition = if self.dice.chance(20) { self.restated(condition) } else { condition };
         if self.dice.chance(self.mix.habits.sharing) {
             self.body.pending.push(condition);
         }
         condition
+    }
+
+    /// A truth value after the steps that a front end takes to widen, test or negate one.
+    fn restated(&mut self, truth: Value) -> Value {
+        let wide = self.dice.pick(&Type::INTS[self.ty(truth) as usize..]);
+        let truth = self.resize(truth, wide);
+        match self.dice.below(6) {
+            0 => truth,
+            1 => self.binary_with(self.dice.pick(&[BinaryOp::Xor, BinaryOp::And]), truth, 1),
+            2 => self.compare_with(CompareOp::Ne, truth, 0),
+            _ => self.compare_with(CompareOp::Eq, truth, 0),
+        }
     }
 
     /// An integer that is zero in some runs and not in others, most likely.

@@ -37,7 +37,8 @@ pub(crate) struct Generator<'a> {
     pub aggregates: Vec<TypeRef>,
     /// For each float type, a table of its special values.
     pub float_tables: [Option<Symbol>; 2],
-
+    /// For each number type, a function that returns its argument.
+    pub echoes: [Option<Symbol>; 6],
     pub sandbox: Option<Sandbox>,
     pub trap_handler: Option<Symbol>,
     /// Instructions so far, and the number at which no further statement starts.
@@ -72,7 +73,7 @@ pub(crate) fn generate(bytes: &[u8], config: &Config) -> (Program, usize) {
         global_objects: Vec::new(),
         aggregates: Vec::new(),
         float_tables: [None; 2],
-
+        echoes: [None; 6],
         sandbox: None,
         trap_handler: None,
         emitted: 0,

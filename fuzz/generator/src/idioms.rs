@@ -231,6 +231,10 @@ impl Generator<'_> {
                 self.constant(ty, constants::related(&self.dice, ty, near))
             }
             true => self.some_constant(ty),
+            false if ty.is_int() && self.dice.chance(NEAR_MISSES) => {
+                let truth = self.comparison(self.int_type());
+                self.resize(truth, ty)
+            }
             false => self.operand_near(ty, near),
         };
         self.spend_partly(value);

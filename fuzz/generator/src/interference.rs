@@ -1,6 +1,6 @@
 //! What comes between an instruction and its user, and so forbids a compiler to join the two.
 
-use crate::{compute::takes_count, generator::Generator};
+use crate::{buffers::Life, compute::takes_count, generator::Generator};
 use esper_ir::{BinaryOp, Op, OverflowOp, Type, UnaryOp, Value};
 
 impl Generator<'_> {
@@ -24,9 +24,24 @@ impl Generator<'_> {
                 let zero = self.constant(ty, 0);
                 self.select(a, b, zero)
             }
+            5 | 6 => {
+                let buffer = self.buffer(true, Life::Scope);
+                let address = self.address(buffer, ty.bytes().into());
+                return self.update(address, a);
+            }
             _ => self.any_use(a, b),
         };
         self.body.pending.push(result);
+    }
+
+    /// Combines the integer at `address` with `other`, mostly in a way that one instruction can.
+    pub fn update(&mut self, address: Value, other: Value) {
+        use BinaryOp::*;
+        let ty = self.ty(other);
+        let op = self.dice.pick(&[Add, Add, Sub, And, Or, Xor, self.binary_op(ty)]);
+        let old = self.load(ty, address);
+        let new = self.apply(op, old, other);
+        self.effect(Op::Store(address, new));
     }
 
     fn overwrite(&mut self, loaded: Value, address: Value) {

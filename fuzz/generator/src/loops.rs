@@ -171,7 +171,7 @@ impl Generator<'_> {
         self.repeated(trips, |g| {
             g.body.pending.push(index);
             if let Some(ty) = aliased {
-                g.store_through(ty, alias[0], &variables);
+                g.access_through(ty, alias[0], &variables);
             }
             g.loop_body(trips);
             g.retire(&scope);

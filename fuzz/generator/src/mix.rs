@@ -106,6 +106,8 @@ weights! {
         sweeps               85  15 55,
         /// Of operands, those loaded on the spot.
         loads                45   5 30,
+        /// Of operands, those that a call has just returned, and that so lie in a fixed register.
+        results              25  10 30,
         /// Of operands, those extended, or cut from a wider value, which leaves dirty upper bits.
         resizing             60   5 25,
         /// Of operands and of whole idioms, those that are constant, so that they fold.

@@ -64,6 +64,9 @@ impl Generator<'_> {
         if let Some(loaded) = self.load_at_brink(ty) {
             return loaded;
         }
+        if self.dice.chance(self.mix.habits.results) {
+            return self.returned(ty);
+        }
         let habits = &self.mix.habits;
         let point = self.dice.below(100) as u8;
         if point < habits.loads {

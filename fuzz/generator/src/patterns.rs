@@ -127,6 +127,8 @@ const INTEGER: &str = "
     (or (shl x k) (shr.u|shr.s y w-k))
     (or (shl x y) (shr.u x (sub w|0 y)))
     (or (and x -2^k) (and y 2^k-1))
+    (or/or/add/xor (and x c/2^k-1) (shl ?/y k))
+    (or/or/add/xor (shl ?/x k) (shl/shr.u ?/y j))
     (shl|shr.u|shr.s|rotl|rotr x (and y w-1|w|31|63|2^j-1))
     (shl|shr.u|shr.s|rotl|rotr x (sub|add w|0|k y))
     (shl|shr.u|shr.s|rotl|rotr x (sext|zext|trunc y))
