@@ -4,7 +4,8 @@ use crate::body::Body;
 use crate::runtime::Service;
 use esper_ir::entity::EntityRef;
 use esper_ir::{
-    Call, Callee, CodegenOptions, Decl, Decls, Linkage, Op, Symbol, Terminator, Unit, abi,
+    Arch, Call, Callee, CodegenOptions, CompareOp, Decl, Decls, Linkage, Op, Symbol, Target,
+    Terminator, Unit, abi,
 };
 use std::borrow::Cow;
 
@@ -158,6 +159,13 @@ pub fn is_visible(decl: &Decl) -> bool {
 
 pub fn is_runtime_import(decl: &Decl) -> bool {
     decl.linkage == Linkage::Extern && decl.name().starts_with(abi::PREFIX)
+}
+
+/// For arm64, LLVM turns a choice between the values of such a comparison into `fminnm`, which
+/// answers a signalling NaN with a quiet one. Behind a fence it does not see that they are the same.
+pub fn orders_floats_on_arm64(op: CompareOp, target: Target) -> bool {
+    use CompareOp::{Fge, Fgt, Fle, Flt};
+    matches!(op, Flt | Fle | Fgt | Fge) && target.arch() == Arch::Arm64
 }
 
 /// Each call that can run, and whether it is an `invoke`.

@@ -4,6 +4,7 @@ use super::File;
 use super::syntax::{integer, is_narrow, natural, param_types, result_type, unsigned};
 use crate::body::Body;
 use crate::names::{Names, list};
+use crate::program::orders_floats_on_arm64;
 use crate::runtime::Service;
 use esper_ir::{BinaryOp, Call, Callee, CompareOp, ConvertOp, Op, Type, UnaryOp, Value};
 use std::fmt::{self, Display, Formatter, from_fn};
@@ -134,7 +135,14 @@ impl Expressions<'_> {
             },
             Op::Compare(op, a, b) => {
                 let (symbol, view) = comparison(op);
-                infix(f, format_args!("{} {symbol} {}", self.viewed(a, view), self.viewed(b, view)))
+                let is_fenced = orders_floats_on_arm64(op, self.file.program.options.target);
+                let [a, b] = [a, b].map(|operand| {
+                    from_fn(move |f| match is_fenced && self.body.constant(operand).is_none() {
+                        true => write!(f, "ESP_FENCE({})", self.viewed(operand, view)),
+                        false => self.viewed(operand, view).fmt(f),
+                    })
+                });
+                infix(f, format_args!("{a} {symbol} {b}"))
             }
             Op::Convert(op, a) => self.write_conversion(f, op, a, self.ty(value)),
             Op::Select(condition, a, b) => {

@@ -12,7 +12,7 @@ use crate::helpers::Helpers;
 use crate::names::{is_telling, list};
 use crate::program::{Program, is_visible};
 use crate::runtime::Service;
-use esper_ir::{CodegenOptions, Diagnostic, Linkage, Os, Symbol, Unit, Value, abi};
+use esper_ir::{Arch, CodegenOptions, Diagnostic, Linkage, Os, Symbol, Unit, Value, abi};
 use std::fmt::Display;
 use syntax::{Identifiers, natural, param_types, result_type};
 use unwinding::Unwinding;
@@ -69,6 +69,15 @@ const RECURSION: &str = r#"
 #define ESP_RECURSIVE __attribute__((used))
 #else
 #define ESP_RECURSIVE
+#endif
+"#;
+
+const FENCE: &str = r#"
+/* For arm64, clang would make `a < b ? a : b` an instruction that changes a signalling NaN. */
+#if defined __clang__ && defined __aarch64__ && !defined ESPER_EVERY_PASS
+#define ESP_FENCE(value) __extension__({ __auto_type esp_copy = value; __asm__("" : "+w"(esp_copy)); esp_copy; })
+#else
+#define ESP_FENCE(value) value
 #endif
 "#;
 
@@ -160,6 +169,9 @@ impl File<'_> {
         }
         if self.program.bodies().any(|(symbol, _)| self.program.hides_callers(symbol)) {
             out.push_str(RECURSION);
+        }
+        if self.program.options.target.arch() == Arch::Arm64 {
+            out.push_str(FENCE);
         }
         let bytes = self.program.decls.types.pointer_size();
         out.push_str(TYPES);

@@ -4,6 +4,7 @@ use super::function::{Writer, instruction};
 use super::helpers::Intrinsic;
 use super::syntax::type_name;
 use crate::names::list;
+use crate::program::orders_floats_on_arm64;
 use crate::runtime::Service;
 use esper_ir::{
     Arch, BinaryOp, CompareOp, ConvertOp, Features, Op, OverflowOp, Type, UnaryOp, Value, Values,
@@ -117,13 +118,9 @@ impl Writer<'_> {
     }
 
     fn write_compare(&mut self, inst: Value, op: CompareOp, operands: [Value; 2]) {
-        use CompareOp::{Fge, Fgt, Fle, Flt};
         let (code, ty) = (self.code, self.ty(operands[0]));
         let name = code.value(inst);
-        // For arm64 LLVM turns a choice between the compared values into `fminnm`, which answers
-        // a signalling NaN with a quiet one. Behind a fence it does not see that they are the same.
-        let is_fenced = matches!(op, Flt | Fle | Fgt | Fge)
-            && code.module.program.options.target.arch() == Arch::Arm64;
+        let is_fenced = orders_floats_on_arm64(op, code.module.program.options.target);
         let [a, b] = [0, 1].map(|side| {
             let operand = operands[side];
             if !is_fenced || code.body.function.constant(operand).is_some() {
