@@ -28,8 +28,9 @@ impl Member {
         if target.os() != Os::Linux {
             // Only glibc has a second, reserved name for such functions.
             for symbol in unit.decls.symbols().keys() {
-                if let Some(name) = unit.decls[symbol].name().strip_prefix("__libc_") {
-                    unit.decls.rename(symbol, &name.to_owned())?;
+                let plain = unit.decls[symbol].name().strip_prefix("__libc_").map(str::to_owned);
+                if let Some(name) = plain {
+                    unit.decls.rename(symbol, &name)?;
                 }
             }
         }

@@ -41,8 +41,16 @@ impl Part {
             (Os::Linux, Part::StaticStart) => (members![start_static], &[STATIC_START]),
             (Os::Linux, Part::DynamicStart) => (members![start_dynamic], &[DYNAMIC_START]),
             (Os::Windows, Part::Core) => (
-                members![windows, clock_windows, lock, unwind, seh, pending_windows],
-                &[ATOMIC, FIND_CXX],
+                members![
+                    windows,
+                    clock_windows,
+                    lock,
+                    unwind,
+                    seh,
+                    find_cxx_windows,
+                    pending_windows
+                ],
+                &[ATOMIC, LINKED_CXX],
             ),
             (Os::Windows, Part::WithoutLibc) => (members![memory, mingw_main], &[]),
             (Os::Windows, Part::StaticStart) => (members![start_windows, command_line], &[]),
@@ -88,6 +96,14 @@ const FIND_CXX: Source = Source::Stubs(
         ("esp_rt_find_begin_catch", Stub::WeakAddress { symbol: "__cxa_begin_catch" }),
         ("esp_rt_find_end_catch", Stub::WeakAddress { symbol: "__cxa_end_catch" }),
         ("esp_rt_find_terminate", Stub::WeakAddress { symbol: "_ZSt9terminatev" }),
+    ],
+);
+const LINKED_CXX: Source = Source::Stubs(
+    "linked_cxx",
+    &[
+        ("esp_rt_linked_begin_catch", Stub::WeakAddress { symbol: "__cxa_begin_catch" }),
+        ("esp_rt_linked_end_catch", Stub::WeakAddress { symbol: "__cxa_end_catch" }),
+        ("esp_rt_linked_terminate", Stub::WeakAddress { symbol: "_ZSt9terminatev" }),
     ],
 );
 

@@ -59,6 +59,23 @@ fn llvm_code_and_cxx_unwind_through_each_other() {
 }
 
 #[test]
+fn mingw_s_cxx_and_our_code_unwind_through_each_other() {
+    let Some(shop) = Shop::for_windows().filter(|shop| shop.has("$CXX") && shop.has("$LLC")) else {
+        return;
+    };
+    shop.make(
+        "$CXX -O1 -std=c++17 -c interop.cc -o cxx.o; esper runtime --target $T -o rt.a
+         esper compile --target $T -O2 --emit=obj interop.esp -o native.o
+         esper compile --target $T --emit=llvm interop.esp | $LLC -O2 -filetype=obj -o llvm.o
+         for dll in libstdc++-6 libgcc_s_seh-1; do ln -s $($CXX -print-file-name=$dll.dll) .; done",
+    );
+    let expected = EXPECTED.replace("pthread_exit runs a pad\n-1\n0\n", "");
+    for inputs in ["native.o", "llvm.o", "native.o -static"] {
+        shop.expect(&format!("$CXX -s cxx.o {inputs} rt.a -o p.exe && $RUN p.exe"), &expected);
+    }
+}
+
+#[test]
 fn a_program_of_our_own_that_throws_needs_no_cxx_library() {
     let shop = Shop::new();
     shop.make("esper compile \"$PACKAGE/../corpus/unwinding/uncaught.esp\" -o p");

@@ -12,4 +12,5 @@ mod linking;
 mod ordinary;
 mod runtime;
 mod shop;
+mod targets;
 mod wasi;

@@ -1,6 +1,7 @@
 //! A folder to run shell commands in, with `esper` on the path and the test programs at hand.
 
 use esper::Target;
+use esper::ir::{Arch, Os};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,6 +33,22 @@ impl Shop {
         })
     }
 
+    /// With MinGW's `$CC` and `$CXX`, and Wine for `$RUN`.
+    pub fn for_windows() -> Option<Shop> {
+        let shop = Shop::for_target(Target::X86_64Windows);
+        let is_ready = shop.has("$CC") && shop.has("$RUN") && shop.has("wineserver");
+        is_ready.then(|| shop.make("mkdir wine; wineserver -p >/dev/null 2>&1")).map(|()| shop)
+    }
+
+    /// With the harness's loader for `$RUN`. `$CC` is the compiler that builds that.
+    pub fn for_macos() -> impl Iterator<Item = Shop> {
+        let shops = [Target::X86_64MacOs, Target::Arm64MacOs].map(Shop::for_target);
+        shops.into_iter().filter(|shop| shop.has("$CC") && shop.has("$RUN")).inspect(|shop| {
+            let loader = r#""$PACKAGE/../diff/src/compiled/loader/loader.c""#;
+            shop.make(&format!("$CC -Wall -Wextra -Werror {loader} -lm -o loader"));
+        })
+    }
+
     pub fn is_host(&self) -> bool {
         self.target == Target::HOST
     }
@@ -54,16 +71,7 @@ impl Shop {
     /// The script has `$T` for the target's name, `$CC` and `$CXX` for its compilers, `$RUN` to put
     /// before one of its programs, `$LLC`, and `$PACKAGE` for this package's folder.
     pub fn run(&self, script: &str) -> String {
-        let triple = self.target.llvm_triple().replace("unknown-", "");
-        let arch = triple.split('-').next().unwrap();
-        let [cc, cxx, runner] = match self.is_host() {
-            true => ["cc", "c++", "env"].map(str::to_owned),
-            false => [
-                format!("{triple}-gcc"),
-                format!("{triple}-g++"),
-                format!("qemu-{arch} -L /usr/{triple}"),
-            ],
-        };
+        let [cc, cxx, runner] = tools_for(self.target);
         let programs = Path::new(env!("CARGO_BIN_EXE_esper")).parent().unwrap().display();
         let path = std::env::var("PATH").unwrap();
         let is_installed =
@@ -76,6 +84,7 @@ impl Shop {
             .envs([("T", self.target.name()), ("CC", &cc), ("CXX", &cxx), ("RUN", &runner)])
             .env("LLC", llc.as_deref().unwrap_or("llc-22"))
             .env("PACKAGE", env!("CARGO_MANIFEST_DIR"))
+            .envs((self.target.os() == Os::Windows).then(|| self.for_wine()).into_iter().flatten())
             .env_remove("CLICOLOR_FORCE")
             .output()
             .unwrap();
@@ -83,6 +92,17 @@ impl Shop {
             [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         let heading = if stderr.is_empty() { "" } else { "[stderr]\n" };
         format!("{stdout}{heading}{stderr}[{}]", output.status.code().unwrap())
+    }
+
+    /// An empty prefix, and none of Wine's services.
+    fn for_wine(&self) -> [(&str, PathBuf); 5] {
+        [
+            ("WINEPREFIX", self.path("wine")),
+            ("TMPDIR", self.path("")),
+            ("WINEBOOTSTRAPMODE", "1".into()),
+            ("WINEDEBUG", "-all".into()),
+            ("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d".into()),
+        ]
     }
 
     #[track_caller]
@@ -106,6 +126,26 @@ impl Shop {
             self.target
         );
     }
+}
+
+impl Drop for Shop {
+    fn drop(&mut self) {
+        if self.path("wine").exists() {
+            self.run("wineserver -k9");
+        }
+    }
+}
+
+/// `$CC`, `$CXX` and `$RUN`.
+fn tools_for(target: Target) -> [String; 3] {
+    let arch = if target.arch() == Arch::Arm64 { "aarch64" } else { "x86_64" };
+    let cross = |triple: &str, runner| [format!("{triple}-gcc"), format!("{triple}-g++"), runner];
+    let [cc, cxx, runner] = match target.os() {
+        Os::Windows => cross("x86_64-w64-mingw32", "wine".to_owned()),
+        _ if target.arch() == Target::HOST.arch() => ["cc", "c++", "env"].map(str::to_owned),
+        _ => cross(&format!("{arch}-linux-gnu"), format!("qemu-{arch} -L /usr/{arch}-linux-gnu")),
+    };
+    [cc, cxx, if target.os() == Os::MacOs { runner + " ./loader" } else { runner }]
 }
 
 /// What `list.esp` shows.

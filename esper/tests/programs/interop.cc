@@ -2,7 +2,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#else
 #include <pthread.h>
+#endif
 
 extern "C" {
 void throwing();
@@ -40,6 +45,9 @@ static void show(void (*action)()) {
 }
 
 int main() {
+#ifdef _WIN32
+  _setmode(1, _O_BINARY);
+#endif
   std::puts("a C++ exception is caught");
   show(throw_error);
 
@@ -56,11 +64,13 @@ int main() {
   std::puts("a throw is resumed through C++");
   show([] { Noisy noisy{"between"}; watching(throwing); });
 
+#ifndef _WIN32
   std::puts("pthread_exit runs a pad");
   pthread_t thread;
   auto leave = [](void *) -> void * { watching([] { pthread_exit(nullptr); }); std::abort(); };
   pthread_create(&thread, nullptr, leave, nullptr);
   pthread_join(thread, nullptr);
+#endif
 
   std::puts("nothing handles a C++ exception");
   std::set_terminate(on_terminate);

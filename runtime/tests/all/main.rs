@@ -45,6 +45,38 @@ fn memory_functions_agree_with_rust_at_every_length_and_overlap() {
     }
 }
 
+/// The lines after the first two are the examples in Microsoft's documentation.
+#[test]
+fn a_windows_command_line_is_split_as_c_would() {
+    let unit = esper_ir::parse(include_str!("../../ir/command_line.esp"), "split.esp").unwrap();
+    for (line, expected) in [
+        (r#""C:\a b\"p  "" x	y "#, &[r"C:\a b\p", "", "x", "y"][..]),
+        ("", &[""]),
+        (r#"p "a b c" d e"#, &["p", "a b c", "d", "e"]),
+        (r#"p "ab\"c" "\\" d"#, &["p", r#"ab"c"#, r"\", "d"]),
+        (r#"p a\\\b d"e f"g h"#, &["p", r"a\\\b", "de fg", "h"]),
+        (r#"p a\\\"b c d"#, &["p", r#"a\"b"#, "c", "d"]),
+        (r#"p a\\\\"b c" d e"#, &["p", r"a\\b c", "d", "e"]),
+        (r#"p a"b"" c d"#, &["p", r#"ab" c d"#]),
+    ] {
+        let mut vm = Vm::new(&unit, Limits::default());
+        let size = line.len() as u64 + 1;
+        let [text, argv] = [size, 8 * (size + 1)].map(|size| vm.host().allocate(size).unwrap());
+        vm.host().write(text, format!("{line}\0").as_bytes()).unwrap();
+        let outcome = vm.run(unit.decls.find("esp_rt_split_command").unwrap(), &[text, argv]);
+        let argc = expected.len() as u64;
+        assert!(
+            matches!(&outcome.ending, Ending::Returned(it) if it[..] == [Observed::Bits(argc)])
+        );
+        for (index, word) in (0..).zip(expected) {
+            let start = vm.host().read(argv + 8 * index, 8).unwrap().try_into().unwrap();
+            let found =
+                vm.host().read(u64::from_le_bytes(start), word.len() as u64 + 1).unwrap().to_vec();
+            assert_eq!(found, format!("{word}\0").as_bytes(), "{line}");
+        }
+    }
+}
+
 #[test]
 fn every_flavour_merges_into_a_unit_under_any_prefix() {
     for &flavor in Flavor::ALL {
