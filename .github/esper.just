@@ -8,6 +8,7 @@ out := quote(env("ESPER_OUT", "reports/campaigns/ci"))
 units := quote(env("ESPER_UNITS", "20000"))
 time := quote(env("ESPER_TIME", "1h"))
 shards := quote(env("ESPER_SHARDS", "4"))
+foreign := replace_regex("windows,arm64-macos,x64-macos", "[^,]+", "$0,$0-opt,$0-mixed,$0-exe") + ",windows-llvm,windows-dll,arm64-macos-dylib,x64-macos-dylib"
 
 # `step NAME COMMAND...` reports to GitHub, and lets the recipe go on to exit with the worst status.
 steps := '
@@ -70,6 +71,16 @@ merge *options:
     for finding in {{ out }}/merged/findings/*; do
       cp "$finding/reduced.esp" {{ out }}/kept/"${finding##*/}.esp"
     done
+    exit "$worst"
+
+# In esper's own repository: run the corpus for Windows and macOS, and keep the programs for scripts/replay
+[no-cd]
+record lanes=foreign:
+    #!/usr/bin/env bash
+    {{ steps }}
+    export ESPER_DIFF_RECORD={{ out }}/record
+    rm -rf "$ESPER_DIFF_RECORD"
+    step recorded run {{ corpus }} --lanes "$1"
     exit "$worst"
 
 # In esper's own repository: run a target under both engines, and its corpus through every lane

@@ -108,6 +108,9 @@ impl Batched {
                 longest_output,
             });
         }
+        if self.toolchain.hides_weak_functions() {
+            partners.retain(|&symbol| batch.decls[symbol].linkage != Linkage::Weak);
+        }
         Ok((batch, members, partners))
     }
 

@@ -48,6 +48,11 @@ impl Toolchain {
         matches!(self.link, Link::SharedLibrary(_)) && self.target.os() != Os::Linux
     }
 
+    /// MinGW's linker finds a weak function of gcc's or LLVM's only from its own object.
+    pub fn hides_weak_functions(&self) -> bool {
+        matches!(self.link, Link::System(_)) && self.target.os() == Os::Windows
+    }
+
     /// What its executable or its shared library is called in the scratch folder.
     pub(super) fn file_name(&self, backend: Backend) -> String {
         backend.file_name(self.target, if backend == Backend::Lib { "unit" } else { "program" })
@@ -67,7 +72,7 @@ impl Toolchain {
             esper::Options::new(self.target).for_file(backend, Path::new(&name)).link.soname;
         match self.target.os() {
             Os::Linux => options.libraries.extend(self.partner.as_ref().map(|_| "m".to_owned())),
-            _ => {}
+            _ => options.stack_size = (backend == Backend::Exe).then_some(STACK_SIZE),
         }
         let linker = self.linker.get_or_init(|| Linker::new(self.target, self.flavor, self.prefix));
         let linked = linker.link(&inputs, &options).map_err(refused)?;

@@ -14,7 +14,8 @@ use crate::linking::Linking;
 use crate::variants::Family;
 use anyhow::{Result, bail};
 use esper::ir::OptLevel::{O0, O2};
-use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64};
+use esper::ir::Target::{self, Arm64Linux as ARM64, X86_64Linux as X64, X86_64Windows as WINDOWS};
+use esper::ir::Target::{Arm64MacOs as ARM64_MAC, X86_64MacOs as X64_MAC};
 use esper::ir::{OptLevel, Os, unknown_name};
 use esper::runtime::Flavor;
 
@@ -88,6 +89,27 @@ const BUILT_IN: &[Row] = &[
     Row("exe-c", "exe", 1024, PLAIN, "the same through C", || whole(outside(HOST, c(HOST, &["-O0"])?)?)),
     Row("exe-llvm", "exe", 1024, PLAIN, "the same through LLVM", || whole(outside(HOST, llvm(HOST, "-O0")?)?)),
     Row("arm64-exe", "exe", 1024, PLAIN, "the same on arm64", || whole(native(ARM64, O0)?)),
+
+    Row("windows", "windows", 64, PLAIN, "esper's executables for Windows at -O0, under Wine", || batched(native(WINDOWS, O0)?)),
+    Row("windows-opt", "windows", 64, Standard, "the same at -O2 with -g", || with_everything(WINDOWS)),
+    Row("windows-mixed", "windows", 512, PLAIN, "functions split between esper and MinGW's gcc -O1", || mixed(WINDOWS, c(WINDOWS, &["-O1"])?)),
+    Row("windows-llvm", "windows", 512, Standard, "between esper and LLVM -O1, linked by MinGW", || system_linked(WINDOWS)),
+    Row("windows-dll", "windows", 512, PLAIN, "esper's DLLs, with some of LLVM's code, in a MinGW program", || mixed_library(WINDOWS)),
+    Row("windows-exe", "windows", 8192, PLAIN, "a real $main alone", || whole(native(WINDOWS, O0)?)),
+
+    Row("arm64-macos", "arm64-macos", 64, PLAIN, "esper's executables for arm64 macOS at -O0, under our loader", || batched(native(ARM64_MAC, O0)?)),
+    Row("arm64-macos-opt", "arm64-macos", 64, Standard, "the same at -O2 with -g", || with_everything(ARM64_MAC)),
+    Row("arm64-macos-mixed", "arm64-macos", 512, PLAIN, "functions split between esper and clang -O1", || mixed(ARM64_MAC, c(ARM64_MAC, &["-O1"])?)),
+    Row("arm64-macos-lld", "arm64-macos", 512, Standard, "between esper and LLVM -O1, linked by ld64.lld", || system_linked(ARM64_MAC)),
+    Row("arm64-macos-dylib", "arm64-macos", 512, PLAIN, "esper's dylibs, with some of LLVM's code", || mixed_library(ARM64_MAC)),
+    Row("arm64-macos-exe", "arm64-macos", 2048, PLAIN, "a real $main alone", || whole(native(ARM64_MAC, O0)?)),
+
+    Row("x64-macos", "x64-macos", 64, PLAIN, "esper's executables for x86-64 macOS at -O0, under our loader", || batched(native(X64_MAC, O0)?)),
+    Row("x64-macos-opt", "x64-macos", 64, Standard, "the same at -O2 with -g", || with_everything(X64_MAC)),
+    Row("x64-macos-mixed", "x64-macos", 512, PLAIN, "functions split between esper and clang -O1", || mixed(X64_MAC, c(X64_MAC, &["-O1"])?)),
+    Row("x64-macos-lld", "x64-macos", 512, Standard, "between esper and LLVM -O1, linked by ld64.lld", || system_linked(X64_MAC)),
+    Row("x64-macos-dylib", "x64-macos", 512, PLAIN, "esper's dylibs, with some of LLVM's code", || mixed_library(X64_MAC)),
+    Row("x64-macos-exe", "x64-macos", 2048, PLAIN, "a real $main alone", || whole(native(X64_MAC, O0)?)),
 ];
 
 /// The built-in lanes that run variants.
@@ -176,6 +198,18 @@ fn mixed(target: Target, partner: Compiler) -> Built {
         tools::cc(target)?;
     }
     batched(Toolchain { partner: Some(partner), ..native(target, O2)? })
+}
+
+/// The other way round: the system's linker joins our code and LLVM's, which unwind through each other.
+fn system_linked(target: Target) -> Built {
+    let (partner, link) = (Some(llvm(target, "-O1")?), Link::System(tools::linker(target)?));
+    batched(Toolchain { partner, link, ..native(target, O2)? })
+}
+
+/// Our linker makes a library of our code and LLVM's, and the system's links a program against it.
+fn mixed_library(target: Target) -> Built {
+    let (partner, link) = (Some(llvm(target, "-O0")?), Link::SharedLibrary(tools::linker(target)?));
+    batched(Toolchain { partner, link, ..native(target, O0)? })
 }
 
 fn with_everything(target: Target) -> Built {

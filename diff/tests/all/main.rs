@@ -12,6 +12,7 @@ mod outside;
 mod reports;
 mod shards;
 mod strength;
+mod targets;
 mod validate;
 mod validate_example;
 mod validate_library;
