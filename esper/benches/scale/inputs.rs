@@ -6,15 +6,11 @@ pub struct Shape {
     pub name: &'static str,
     /// The text of `$f(i64) -> i64`, and of what it needs, with this many parts.
     unit: Box<dyn Fn(usize) -> String>,
-    /// The parts of the smaller input.
-    pub parts: usize,
 }
 
-/// Enough that starting the program is a small share of the time.
-const PARTS: usize = 8000;
-
-/// Just below what a WebAssembly function may have.
-const MOST_LOCALS: usize = 49_000;
+/// Enough that starting the program is a small share of the time, and few enough that ten times as
+/// many values fit the locals of a WebAssembly function.
+pub const PARTS: usize = 4900;
 
 const MAIN: &str = "
 func $main() -> i32 {
@@ -34,47 +30,100 @@ pub fn all() -> Vec<Shape> {
     let of_body = |(name, body): shapes::Shape| Shape {
         name,
         unit: Box::new(move |parts| shapes::unit(&body(parts)).to_string()),
-        parts: if name == "shifting_parameters" { MOST_LOCALS / 10 } else { PARTS },
     };
-    let own = [("straight_line", straight_line as _), ("dense_switch", dense_switch as _)];
-    let mut all: Vec<Shape> = own.into_iter().chain(SHAPES).map(of_body).collect();
-    all.push(Shape { name: "many_functions", unit: Box::new(many_functions), parts: PARTS });
+    let mut all: Vec<Shape> = SHAPES.into_iter().chain(MORE_BODIES).map(of_body).collect();
+    all.push(Shape { name: "cleanups", unit: Box::new(cleanups) });
+    all.push(Shape { name: "many_functions", unit: Box::new(many_functions) });
     all
+}
+
+const MORE_BODIES: [shapes::Shape; 4] = [
+    ("straight_line", straight_line),
+    ("dense_switch", dense_switch),
+    ("long_lives", long_lives),
+    ("two_switches", two_switches),
+];
+
+fn each(parts: usize, lines: impl Fn(usize) -> String) -> String {
+    (0..parts).map(lines).collect()
+}
+
+fn switch(selector: &str, default: &str, parts: usize) -> String {
+    let cases: Vec<String> = (0..parts).map(|i| format!("{i}: c{i}")).collect();
+    format!("switch i64 {selector} {default} [{}]\n", cases.join(", "))
 }
 
 /// One block, in which each value is used soon and again much later.
 fn straight_line(parts: usize) -> String {
-    let part = |i: usize| {
+    let steps = each(parts, |i| {
+        let (old, next) = (i / 2, i + 1);
         format!(
-            "%k{i} = ldi i64 {i}\n%a{i} = xor i64 %v{i}, %k{i}\n%b{i} = mul i64 %a{i}, %v{}\n\
-             %c{i} = rotl i64 %b{i}, %seven\n%v{} = add i64 %c{i}, %x\n",
-            i / 2,
-            i + 1
+            "%k{i} = ldi i64 {i}\n%a{i} = xor i64 %v{i}, %k{i}\n%b{i} = mul i64 %a{i}, %v{old}\n\
+             %c{i} = rotl i64 %b{i}, %seven\n%v{next} = add i64 %c{i}, %x\n"
         )
-    };
-    format!(
-        "%v0 = not i64 %x\n{}store i64 %sum, %v{parts}\n",
-        (0..parts).map(part).collect::<String>()
-    )
+    });
+    format!("%v0 = not i64 %x\n{steps}store i64 %sum, %v{parts}\n")
 }
 
 /// Each case computes something, and all meet again.
 fn dense_switch(parts: usize) -> String {
-    let cases: Vec<String> = (0..parts).map(|i| format!("{i}: c{i}")).collect();
-    let case =
-        |i| format!("c{i}:\n%k{i} = ldi i64 {i}\n%v{i} = mul i64 %x, %k{i}\njmp end(%v{i})\n");
-    let (cases, blocks) = (cases.join(", "), (0..parts).map(case).collect::<String>());
-    format!("switch i64 %x end(%one) [{cases}]\n{blocks}end(%v: i64):\nstore i64 %sum, %v\n")
+    let cases = each(parts, |i| {
+        format!("c{i}:\n%k{i} = ldi i64 {i}\n%v{i} = mul i64 %x, %k{i}\njmp end(%v{i})\n")
+    });
+    format!("{}{cases}end(%v: i64):\nstore i64 %sum, %v\n", switch("%x", "end(%one)", parts))
+}
+
+/// Many values, each of which is live through many branches.
+fn long_lives(parts: usize) -> String {
+    let values = each(parts, |i| format!("%v{} = mul i64 %v{i}, %x\n", i + 1));
+    let branches =
+        each(parts, |i| format!("jmp.if %v{i} a{i} b{i}\na{i}:\nstore i64 %sum, %v{i}\nb{i}:\n"));
+    let uses = each(parts, |i| format!("%t{} = xor i64 %t{i}, %v{i}\n", i + 1));
+    format!(
+        "%v0 = not i64 %x\n{values}{branches}%t0 = load i64 %sum\n{uses}store i64 %sum, %t{parts}\n"
+    )
+}
+
+/// The same cases are reached from both ends of a long path.
+fn two_switches(parts: usize) -> String {
+    let path = each(parts, |i| {
+        format!("p{i}:\n%v{} = mul i64 %v{i}, %x\njmp.if %v{i} p{} end\n", i + 1, i + 1)
+    });
+    let cases =
+        each(parts, |i| format!("c{i}:\n%k{i} = ldi i64 {i}\nstore i64 %sum, %k{i}\njmp end\n"));
+    let (early, late) = (switch("%x", "end", parts), switch(&format!("%v{parts}"), "end", parts));
+    format!(
+        "%v0 = not i64 %x\njmp.if %x early p0\nearly:\n{early}{path}p{parts}:\n{late}{cases}end:\n"
+    )
+}
+
+/// Allocations that are freed in reverse order if one of the calls between them throws.
+fn cleanups(parts: usize) -> String {
+    let calls = each(parts, |i| {
+        format!("%p{i} = halloc %x\ninvoke $use, %p{i} to n{i} unwind pad{i}\nn{i}:\n")
+    });
+    let pads = each(parts, |i| {
+        let onward =
+            i.checked_sub(1).map_or("resume %x0".into(), |last| format!("jmp free{last}(%x{i})"));
+        format!(
+            "pad{i}(%e{i}: ptr, %c{i}: i32, %d{i}: i64):\njmp free{i}(%e{i})\n\
+             free{i}(%x{i}: ptr):\nfree %p{i}\n{onward}\n"
+        )
+    });
+    format!(
+        "func weak $use(%p: ptr) {{\nret\n}}\nfunc $f(%x: i64) -> i64 {{\n{calls}ret %x\n{pads}}}\n"
+    )
 }
 
 /// A chain of calls, in which each function has a global of its own.
 fn many_functions(parts: usize) -> String {
-    let function = |name: &str, callee: usize| {
+    let chain = each(parts, |i| {
+        let (name, next) = (if i == 0 { "f".to_owned() } else { format!("f{i}") }, i + 1);
         format!(
-            "global $g{callee}: i64 = {callee}\nfunc ${name}(%x: i64) -> i64 {{\n%p = addr $g{callee}\n\
-             %old = load i64 %p\n%y = call $f{callee}, %old\n%z = xor i64 %x, %y\nstore i64 %p, %z\nret %z\n}}\n"
+            "global $g{i}: i64 = {i}\nfunc ${name}(%x: i64) -> i64 {{\n%p = addr $g{i}\n\
+             %old = load i64 %p\n%y = call $f{next}, %old\n%z = xor i64 %x, %y\n\
+             store i64 %p, %z\nret %z\n}}\n"
         )
-    };
-    let chain: String = (1..parts).map(|i| function(&format!("f{i}"), i + 1)).collect();
-    format!("{}{chain}func $f{parts}(%x: i64) -> i64 {{\nret %x\n}}\n", function("f", 1))
+    });
+    format!("{chain}func $f{parts}(%x: i64) -> i64 {{\nret %x\n}}\n")
 }

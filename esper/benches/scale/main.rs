@@ -4,6 +4,7 @@
 
 mod inputs;
 
+use inputs::PARTS;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -76,8 +77,7 @@ fn main() -> ExitCode {
     );
     let mut failures = 0;
     for shape in shapes.iter().filter(|shape| shape_names.contains(&shape.name)) {
-        let folders =
-            [shape.parts, FACTOR * shape.parts].map(|parts| folder_with(shape.name, parts));
+        let folders = [PARTS, FACTOR * PARTS].map(|parts| folder_with(shape.name, parts));
         for (name, line) in COMMANDS {
             if command_names.contains(&name) {
                 let costs = compare(|size| measure(&esper, line, folders[size].path()));
