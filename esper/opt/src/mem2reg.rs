@@ -13,6 +13,10 @@ use rustc_hash::FxHashMap;
 
 const PROMOTE: &str = "promote_slot";
 
+/// Frontiers can take the square of a function's size. Past this many entries a block, and one more
+/// for each variable, it is cheaper to suspect every join.
+const WIDEST_FRONTIERS: usize = 32;
+
 pub(crate) fn rules() -> Vec<&'static str> {
     vec![PROMOTE]
 }
@@ -61,7 +65,7 @@ pub(crate) fn run(editor: &mut Editor) {
     }
     accesses.sort_by_key(|access| (access.variable, access.is_load));
     let dominators = editor.dominators();
-    let mut joiner = Joiner::new(editor.function, &editor.cfg, &dominators);
+    let mut joiner = Joiner::new(editor.function, &editor.cfg, &dominators, variables.len());
     for accesses in accesses.chunk_by(|a, b| a.variable == b.variable) {
         let (stores, loads) = accesses.split_at(accesses.partition_point(|access| !access.is_load));
         if !loads.is_empty() {
@@ -189,7 +193,7 @@ struct Joiner<'a> {
     function: &'a mut Function,
     cfg: &'a Cfg,
     dominators: &'a Dominators,
-    frontiers: Frontiers,
+    frontiers: Option<Frontiers>,
     /// Each block's subtree, as a range of the dominator tree's preorder.
     subtrees: SecondaryMap<Block, (u32, u32)>,
     sites: Vec<Site>,
@@ -204,7 +208,12 @@ struct Joiner<'a> {
 }
 
 impl<'a> Joiner<'a> {
-    fn new(function: &'a mut Function, cfg: &'a Cfg, dominators: &'a Dominators) -> Joiner<'a> {
+    fn new(
+        function: &'a mut Function,
+        cfg: &'a Cfg,
+        dominators: &'a Dominators,
+        variables: usize,
+    ) -> Joiner<'a> {
         let mut subtrees = SecondaryMap::<Block, (u32, u32)>::with_capacity(function.blocks.len());
         for (position, &block) in dominators.preorder().iter().enumerate().rev() {
             let end = subtrees[block].1.max(position as u32 + 1);
@@ -214,7 +223,11 @@ impl<'a> Joiner<'a> {
             }
         }
         Joiner {
-            frontiers: Frontiers::new(cfg, dominators),
+            frontiers: Frontiers::new(
+                cfg,
+                dominators,
+                function.blocks.len() * (WIDEST_FRONTIERS + variables),
+            ),
             sites: vec![Site::default(); function.blocks.len()],
             function,
             cfg,
@@ -254,18 +267,24 @@ impl<'a> Joiner<'a> {
         let below = |top: Block, block| top != block && self.dominators.dominates(top, block);
         let first = stores.first().map(|store| store.block);
         let top = first.filter(|&top| loads.iter().all(|load| below(top, load.block)));
+        let mut note = |join: Block, blocks: &mut Vec<Block>| {
+            let site = &mut self.sites[join.index()];
+            if top.is_none_or(|top| below(top, join))
+                && !std::mem::replace(&mut site.is_join, true)
+                && site.stored.is_none()
+            {
+                blocks.push(join);
+            }
+        };
+        let Some(frontiers) = &self.frontiers else {
+            let joins =
+                self.function.blocks.keys().filter(|&it| self.cfg.predecessors(it).len() > 1);
+            return joins.for_each(|join| note(join, &mut self.blocks));
+        };
         let mut next = 0;
         while let Some(&block) = self.blocks.get(next) {
             next += 1;
-            for &join in self.frontiers.of(block) {
-                let site = &mut self.sites[join.index()];
-                if top.is_none_or(|top| below(top, join))
-                    && !std::mem::replace(&mut site.is_join, true)
-                    && site.stored.is_none()
-                {
-                    self.blocks.push(join);
-                }
-            }
+            frontiers.of(block).iter().for_each(|&join| note(join, &mut self.blocks));
         }
     }
 

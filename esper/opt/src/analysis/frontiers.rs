@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 pub(crate) struct Frontiers(Vec<SmallVec<[Block; 4]>>);
 
 impl Frontiers {
-    pub fn new(cfg: &Cfg, dominators: &Dominators) -> Frontiers {
+    /// `None` if they have more than `room` entries together.
+    pub fn new(cfg: &Cfg, dominators: &Dominators, mut room: usize) -> Option<Frontiers> {
         let order = cfg.reverse_postorder();
         let mut frontiers = vec![SmallVec::<[Block; 4]>::new(); order.len()];
         // For each block, a header that stands in for it; inner loops are met first.
@@ -29,6 +30,7 @@ impl Frontiers {
                     if frontiers[block.index()].last() == Some(&join) {
                         break;
                     }
+                    room = room.checked_sub(1)?;
                     frontiers[block.index()].push(join);
                     if is_back_edge {
                         headers[block.index()] = join;
@@ -37,7 +39,7 @@ impl Frontiers {
                 }
             }
         }
-        Frontiers(frontiers)
+        Some(Frontiers(frontiers))
     }
 
     pub fn of(&self, block: Block) -> &[Block] {

@@ -51,3 +51,32 @@ fn a_long_invariant_is_not_copied_for_each_level_of_a_nest() {
     esper_opt::find("licm").unwrap().run(&mut unit, &mut Default::default());
     assert!(unit.instruction_count() < 20 * before);
 }
+
+/// Each block of the path has every case in its frontier, which is too many to list.
+#[test]
+fn slots_become_values_where_frontiers_are_too_wide() {
+    const N: usize = 300;
+    let bump = |name: &str, i: usize| {
+        format!(
+            "{name}{i}:\n%{name}{i}a = load i64 %sum\n%{name}{i}b = add i64 %{name}{i}a, %seven\n\
+             store i64 %sum, %{name}{i}b\n"
+        )
+    };
+    let cases: Vec<String> = (0..N).map(|i| format!("{i}: c{i}")).collect();
+    let switch = format!("switch i64 %case end [{}]\n", cases.join(", "));
+    let path: String = (0..N).map(|i| bump("p", i)).collect();
+    let ends: String = (0..N).map(|i| bump("c", i) + "jmp end\n").collect();
+    let mut unit = unit(&format!(
+        "%case = shr.u i64 %x, %one\n%odd = and i64 %x, %one\njmp.if %odd early p0\nearly:\n\
+         {switch}{path}{switch}{ends}end:\n"
+    ));
+    let f = unit.decls.find("f").unwrap();
+    let endings = |unit: &Unit| {
+        [0, 1, 77, 78, 1000, 1001].map(|x| Vm::new(unit, Limits::default()).run(f, &[x]).ending)
+    };
+    let expected = endings(&unit);
+    esper_opt::find("mem2reg").unwrap().run(&mut unit, &mut Default::default());
+    verify(&unit).unwrap();
+    assert_eq!(endings(&unit), expected);
+    assert!(!unit.to_string().contains("load"));
+}
