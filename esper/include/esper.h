@@ -471,7 +471,8 @@ bool esper_unit_layout_matches(const struct EsperUnit *unit, EsperTarget target)
 // Checks the whole unit. Printing, optimising, running and generating code do so by themselves.
 bool esper_verify(const struct EsperUnit *unit);
 
-// Reads a file of text or a binary archive. On error it prints to stderr and returns NULL.
+// Reads a file of text, a binary archive or a WebAssembly module. On error it prints to stderr and
+// returns NULL.
 struct EsperUnit *esper_parse(const char *path);
 
 // `esper_parse`, with errors appended to `diags`.

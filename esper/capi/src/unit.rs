@@ -177,7 +177,8 @@ pub extern "C" fn esper_verify(unit: Option<&EsperUnit>) -> bool {
     reporting(unit, EsperUnit::verify).is_some()
 }
 
-/// Reads a file of text or a binary archive. On error it prints to stderr and returns NULL.
+/// Reads a file of text, a binary archive or a WebAssembly module. On error it prints to stderr and
+/// returns NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn esper_parse(path: CText) -> Option<Box<EsperUnit>> {
     esper_parse_diag(path, None)

@@ -20,7 +20,7 @@ pub use wasi::fixed_wasi_answer;
 /// The most pages of 64 KiB that a memory gets. Growing to this size fits a 32-bit address space.
 pub const MAX_PAGES: u64 = 1 << 14;
 
-/// The most entries in all the tables of a module.
+/// The most entries in all the tables and passive element segments of a module.
 pub const MAX_TABLE_SIZE: u64 = 1 << 20;
 
 /// Which modules to accept.

@@ -82,6 +82,8 @@ pub struct Module<'a> {
     pub start: Option<u32>,
     /// Whether anyone may look at the state after a trap.
     pub outlives_traps: bool,
+    /// In tables and passive segments.
+    entry_count: u64,
     type_ids: FxHashMap<FuncType, u32>,
 }
 
@@ -275,17 +277,29 @@ impl<'a> Module<'a> {
     }
 
     fn add_table(&mut self, size: u64, filling: Reference) -> Result<(), Diagnostic> {
-        let total =
-            self.tables.iter().fold(size, |sum, table| sum.saturating_add(table.len() as u64));
-        if total > MAX_TABLE_SIZE {
-            let message = format!("the tables have {total} entries; the limit is {MAX_TABLE_SIZE}");
-            return Err(Code::ImportLimit.says(message));
-        }
+        self.claim_entries(size)?;
         self.tables.push(vec![filling; size as usize]);
         Ok(())
     }
 
+    fn claim_entries(&mut self, count: u64) -> Result<(), Diagnostic> {
+        self.entry_count = self.entry_count.saturating_add(count);
+        if self.entry_count > MAX_TABLE_SIZE {
+            let total = self.entry_count;
+            let message = format!("the tables have {total} entries; the limit is {MAX_TABLE_SIZE}");
+            return Err(Code::ImportLimit.says(message));
+        }
+        Ok(())
+    }
+
     fn add_elements(&mut self, kind: ElementKind, items: ElementItems) -> Result<(), Refusal> {
+        let count = match &items {
+            ElementItems::Functions(items) => items.count(),
+            ElementItems::Expressions(_, items) => items.count(),
+        };
+        if matches!(kind, ElementKind::Passive) {
+            self.claim_entries(count.into())?;
+        }
         let references: Result<Vec<Reference>, Refusal> = match items {
             ElementItems::Functions(items) => items.into_iter().map(|item| Ok(item? + 1)).collect(),
             ElementItems::Expressions(_, items) => {

@@ -292,12 +292,6 @@ impl Types {
         (narrow.size == wide.size).then_some(wide.size)
     }
 
-    /// A field's offset, if it is the same on every target. Passes may rely on no other.
-    pub fn portable_offset(&self, ty: TypeRef, field: u32) -> Option<u64> {
-        let [narrow, wide] = self.entries[ty].layouts.each_ref().map(|l| l.offsets[field as usize]);
-        (narrow == wide).then_some(wide)
-    }
-
     /// Bytes in a `ptr` under the current layout.
     pub fn pointer_size(&self) -> u32 {
         self.pointer_size

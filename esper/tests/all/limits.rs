@@ -86,6 +86,7 @@ fn a_small_file_cannot_stand_for_a_huge_unit() {
     for module in [
         format!("{wide} (func (type $wide) block (type $wide) {table} end)"),
         "(table 2000000 funcref)".to_owned(),
+        "(table 1048576 funcref) (func) (elem func 0)".to_owned(),
         "(memory 20000)".to_owned(),
     ] {
         expect_capped("import", assemble(&module), &["import.limit", "[1]"]);
