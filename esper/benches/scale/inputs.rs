@@ -21,6 +21,11 @@ func $main() -> i32 {
 }";
 
 impl Shape {
+    /// The importer takes no module with exceptions.
+    pub fn suits(&self, command: &str) -> bool {
+        (self.name, command) != ("cleanups", "import")
+    }
+
     pub fn text(&self, parts: usize) -> String {
         (self.unit)(parts) + MAIN
     }
@@ -99,6 +104,8 @@ fn two_switches(parts: usize) -> String {
 
 /// Allocations that are freed in reverse order if one of the calls between them throws.
 fn cleanups(parts: usize) -> String {
+    // Each takes two locals in WebAssembly.
+    let parts = parts / 2;
     let calls = each(parts, |i| {
         format!("%p{i} = halloc %x\ninvoke $use, %p{i} to n{i} unwind pad{i}\nn{i}:\n")
     });

@@ -75,11 +75,16 @@ fn main() -> ExitCode {
         "{:22}{:10}{:>9}{:>9}{:>8}{:>8}{:>8}",
         "shape", "command", "ms", "ms at 10", "ratio", "MB at 10", "ratio"
     );
+    // Children inherit these, so that one which is quadratic fails soon.
+    for (resource, most) in [(libc::RLIMIT_CPU, 10), (libc::RLIMIT_AS, 3 << 30)] {
+        // SAFETY: the pointer is good for the call.
+        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) };
+    }
     let mut failures = 0;
     for shape in shapes.iter().filter(|shape| shape_names.contains(&shape.name)) {
         let folders = [PARTS, FACTOR * PARTS].map(|parts| folder_with(shape.name, parts));
         for (name, line) in COMMANDS {
-            if command_names.contains(&name) {
+            if command_names.contains(&name) && shape.suits(name) {
                 let costs = compare(|size| measure(&esper, line, folders[size].path()));
                 failures += usize::from(!show(shape.name, name, costs));
             } else if PRODUCERS.contains(&name) {
