@@ -1,9 +1,10 @@
-//! The tables of a Mach-O image that our loader does not read: symbols and the code signature.
+//! The tables of a Mach-O image that our loader reads in part or not at all.
 
 use anyhow::{Context, Result, ensure};
 use object::read::macho::{LoadCommandVariant, MachOFile64, Nlist, Section};
 use object::{
-    LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSegment, SymbolIndex, macho,
+    LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol,
+    SymbolIndex, macho,
 };
 use sha2::{Digest, Sha256};
 
@@ -30,7 +31,48 @@ pub fn check(bytes: &[u8]) -> Result<()> {
     }
     let groups = groups.context("its symbols are not grouped")?;
     symbols(&file, groups, libraries)?;
-    indirect_symbols(&file, groups)
+    indirect_symbols(&file, groups)?;
+    unwind_index(&file).context("its __unwind_info is wrong")
+}
+
+/// The pages follow each other to the end of the section, and each function starts a row.
+fn unwind_index(file: &File) -> Result<()> {
+    let Some(section) = file.section_by_name("__unwind_info") else { return Ok(()) };
+    let words = section.data()?.as_chunks().0;
+    let word = |at: usize| words.get(at / 4).map_or(0, |&word| u32::from_le_bytes(word) as usize);
+    let (index, pages) = (word(20), word(24).saturating_sub(1));
+    ensure!([0, 4, 12].map(word) == [1, 28, 28] && index == 28 + 4 * word(16), "in its header");
+    let last = index + 12 * pages;
+    let (mut starts, mut page, mut pads) = (Vec::new(), word(last + 8), last + 12);
+    for entry in (index..last).step_by(12) {
+        let count = word(page + 4) >> 16;
+        ensure!(
+            [entry, entry + 4, entry + 8, page].map(word) == [word(page + 8), page, pads, 2]
+                && 8 + 8 * count <= 4096,
+            "in its index"
+        );
+        for row in (page + 8..).step_by(8).take(count) {
+            starts.push(word(row));
+            if word(row + 4) >> 30 & 1 == 1 {
+                ensure!(word(pads) == word(row), "in its landing pads");
+                pads += 8;
+            }
+        }
+        page += 8 + 8 * count;
+    }
+    ensure!(
+        page as u64 == section.size() && pads == word(last + 8) && starts.is_sorted(),
+        "in its pages"
+    );
+    let base =
+        file.segments().find(|it| it.name() == Ok(Some("__TEXT"))).map_or(0, |it| it.address());
+    let code = file.section_by_name("__text").context("there is no code")?;
+    ensure!(word(last) as u64 >= code.address() + code.size() - base, "at its end");
+    for symbol in file.symbols().filter(|it| it.section_index() == Some(code.index())) {
+        let offset = (symbol.address() - base) as usize;
+        ensure!(offset == 0 || starts.binary_search(&offset).is_ok(), "about '{}'", symbol.name()?);
+    }
+    Ok(())
 }
 
 fn symbols(file: &File, groups: &macho::DysymtabCommand<LE>, libraries: u16) -> Result<()> {

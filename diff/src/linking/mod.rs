@@ -12,6 +12,7 @@ use crate::lanes::tools::Words;
 use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
 use crate::outcome::{Failure, Kind};
 use crate::settings::Settings;
+use crate::worker::watch;
 use crate::{process, scratch};
 use anyhow::{Context, Result, anyhow};
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember};
@@ -26,6 +27,9 @@ use tempfile::TempDir;
 
 /// One unit in this many brings a problem, which takes as long as a batch of them.
 const PROBLEM_RATE: u8 = 8;
+
+/// The CPU time after which the linker has hung: some thirty times what a problem takes.
+const PROBLEM_BUDGET: Duration = Duration::from_secs(3);
 
 const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -64,10 +68,13 @@ impl Linking {
 
 impl Engine for Linking {
     fn run(&self, batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
-        for seed in batch.iter().filter_map(|subject| subject.settings.link) {
+        let seeds = batch.iter().filter_map(|subject| subject.settings.link);
+        for (count, seed) in (1..).zip(seeds) {
+            watch::set_budget(PROBLEM_BUDGET * (count + 1));
             let rng = &mut Rng::with_seed(seed.into());
             let (problem, workshop) = (self.problem(rng), self.workshop()?);
             workshop.spoil(&problem, &workshop.solve(&problem, rng)?, rng)?;
+            workshop.corrupt(&problem, rng)?;
         }
         // A unit only carries its problem through the campaign.
         Interpreted::AsItIs.run(batch)
@@ -188,7 +195,6 @@ impl Workshop<'_> {
 mod tests {
     use super::*;
     use crate::lanes::table;
-    use crate::worker::watch;
 
     #[test]
     fn problems_of_each_kind_are_solved() {

@@ -5,13 +5,15 @@ use super::solve::{ARCHIVE, PROGRAM, Solution, object_name};
 use super::{Workshop, wrong};
 use crate::lanes::Trouble;
 use esper::ir::{Code, Os, Target};
-use esper::link::Kind;
+use esper::link::{Input, Kind};
 use fastrand::Rng;
 use std::fmt::Write;
 
 /// The most errors of one kind that a link reports, and the most users of a symbol that it names.
 const MOST_ERRORS: usize = 20;
 const MOST_USERS: usize = 3;
+
+const CORRUPTIONS: usize = 100;
 
 /// A wrong input, the code that it gets, and words of the message.
 type Refused<T> = (T, Code, &'static str);
@@ -159,6 +161,25 @@ impl Workshop<'_> {
             self.cc(&["-c", "-fno-pic", "fixed.c", "-o", "fixed.o"])?;
             let words = ["R_", "'x' from 'f' in fixed.o", "-fPIC"];
             refuses(&alone("fixed.o", Kind::SharedLibrary), Code::LinkUnsupported, &words)?;
+        }
+        Ok(())
+    }
+
+    /// Links objects with a few wrong bytes. Any answer will do, but no panic.
+    pub fn corrupt(&self, problem: &Problem, rng: &mut Rng) -> Result<(), Trouble> {
+        let name = object_name(rng.usize(..problem.modules.len()));
+        let (whole, options) = (self.read(&name)?, self.options(Kind::SharedLibrary));
+        for _ in 0..CORRUPTIONS {
+            let mut bytes = whole.clone();
+            for _ in 0..rng.usize(1..4) {
+                // Small numbers are the counts, indices and kinds that a reader has to check.
+                let at = rng.usize(..bytes.len());
+                match rng.bool() {
+                    true => bytes[at] ^= 1 << rng.u8(..8),
+                    false => bytes[at & !3] = rng.u8(..40),
+                }
+            }
+            _ = esper::link::link(&[Input { name: &name, bytes: &bytes }], &options);
         }
         Ok(())
     }
