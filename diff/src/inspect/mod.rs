@@ -81,6 +81,7 @@ pub fn exports(file: &File) -> Result<Vec<(String, u64)>> {
             ExportTarget::Address { address } | ExportTarget::Absolute { value: address } => {
                 address
             }
+            ExportTarget::TlvDescriptor { address } => address,
             _ => 0,
         };
         if let NameOrOrdinal::Name(name) = export.name() {

@@ -55,8 +55,7 @@ impl Writer<'_> {
         if os == Os::Linux && self.rng.bool() {
             self.bounds();
         }
-        // The loader of the macOS lanes runs no constructors.
-        let has_start_up = os != Os::MacOs && start != Start::Bare && self.rng.bool();
+        let has_start_up = start != Start::Bare && self.rng.bool();
         let has_destructor = has_start_up && (os == Os::Linux || start == Start::StaticLibc);
         if has_start_up {
             self.constructors();
@@ -92,7 +91,7 @@ impl Writer<'_> {
         self.problem.steps.push((module, condition));
     }
 
-    /// Whether thread-locals and indirect functions work.
+    /// Whether indirect functions work.
     fn has_glibc(&self) -> bool {
         self.problem.os == Os::Linux && self.problem.start != Start::Bare
     }
@@ -202,7 +201,7 @@ impl Writer<'_> {
         let length = if self.rng.u8(..4) == 0 { self.rng.u64(1..3000) } else { self.rng.u64(1..4) };
         // GNU as gets the addends of weak variables wrong on Windows.
         let is_windows = self.problem.os == Os::Windows;
-        let is_local = self.has_glibc() && self.rng.u8(..3) == 0;
+        let is_local = (self.has_glibc() || self.problem.os == Os::MacOs) && self.rng.u8(..3) == 0;
         let is_const = !is_local && self.rng.u8(..4) == 0;
         let is_zero = !is_const && self.rng.bool();
         let is_common = is_zero && !is_local && self.rng.bool();
@@ -359,8 +358,11 @@ impl Writer<'_> {
 
     fn constructors(&mut self) {
         let (mut order, mut expected) = (self.neighbours(0), 0);
-        self.rng.shuffle(&mut order);
-        put!(self, 0, "int order;");
+        // On macOS a priority counts only within its object.
+        if self.problem.os != Os::MacOs {
+            self.rng.shuffle(&mut order);
+        }
+        put!(self, 0, "volatile int order;");
         if self.problem.os == Os::Linux {
             put!(self, 0, "static void early(void) {{ order = 7; }}");
             put!(
@@ -377,7 +379,7 @@ impl Writer<'_> {
             } else {
                 String::new()
             };
-            put!(self, module, "extern int order; __attribute__((constructor{priority}))");
+            put!(self, module, "extern volatile int order; __attribute__((constructor{priority}))");
             put!(self, module, "static void begin(void) {{ order = 8 * order + {module} + 1; }}");
             expected = 8 * expected + module + 1;
         }
@@ -401,6 +403,15 @@ impl Writer<'_> {
             user,
             "({ char to[3]; memcpy(to, \"42\", 3); strlen(to) + measure(to); }) == 4".into(),
         );
+        if self.problem.os == Os::Windows {
+            // Only MinGW's import library knows these.
+            put!(
+                self,
+                user,
+                "__declspec(dllimport) unsigned _rotl(unsigned, int); unsigned _rotr(unsigned, int);"
+            );
+            self.step(user, "_rotl(3, 2) == 12 && _rotr(12, 1) == 6".into());
+        }
         if self.problem.os != Os::Linux {
             return;
         }

@@ -55,8 +55,8 @@ static u64 find_export(const Image *image, const char *name, int *is_weak) {
     if (!*name) {
       if (!terminal_size) return 0;
       u64 flags = take_unsigned(&at);
-      REQUIRE(!(flags & ~4ull), "only plain and weak exports are supported");
-      *is_weak = flags != 0;
+      REQUIRE(!(flags & ~5ull), "only plain, thread-local and weak exports are supported");
+      *is_weak = (flags & 4) != 0;
       return image->base + take_unsigned(&at);
     }
     at += terminal_size;

@@ -38,6 +38,7 @@ typedef struct Image {
   int library_count;
   Span rebases, binds, weak_binds, lazy_binds, exports;
   const u8 *unwind_info, *eh_frame;
+  const Section *constructors, *thread_descriptors, *thread_data;
 } Image;
 
 static Image images[8];
@@ -87,13 +88,17 @@ static void add_segment(Image *image, const Segment *segment) {
 static void add_section(Image *image, const Segment *segment, const Section *section) {
   const char *name = section->name;
   u64 start = section->address - segment->address;
-  int type = section->flags & 0xff, is_zero_filled = type == 1;
+  enum { ZERO = 1, CONSTRUCTORS = 9, THREAD_DATA = 0x11, THREAD_ZERO, THREAD_DESCRIPTORS, CONSTRUCTOR_OFFSETS = 0x16 };
+  int type = section->flags & 0xff, is_zero_filled = type == ZERO || type == THREAD_ZERO;
   REQUIRE(start <= segment->memory_size && section->size <= segment->memory_size - start,
           "%.16s is outside its segment", name);
   REQUIRE(is_zero_filled || !section->size || section->offset == segment->offset + start,
           "%.16s has the wrong offset", name);
   REQUIRE(section->address % (1ull << section->align) == 0, "%.16s is misaligned", name);
-  REQUIRE(type != 9 && type != 0x13 && type != 0x16, "constructors and thread-locals are not supported");
+  REQUIRE(type != CONSTRUCTOR_OFFSETS, "constructors as offsets are not supported");
+  if (type == CONSTRUCTORS) image->constructors = section;
+  if (type == THREAD_DESCRIPTORS) image->thread_descriptors = section;
+  if ((type == THREAD_DATA || type == THREAD_ZERO) && !image->thread_data) image->thread_data = section;
   const u8 *bytes = (const u8 *)(section->address + image->slide);
   if (is_named(segment->name, "__TEXT") && is_named(name, "__unwind_info")) image->unwind_info = bytes;
   if (is_named(segment->name, "__TEXT") && is_named(name, "__eh_frame")) image->eh_frame = bytes;

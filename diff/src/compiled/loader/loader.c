@@ -75,11 +75,23 @@ static u64 find_in_system(const char *name);
 #include "unwind.c"
 #include "system.c"
 
+static void start_up(const Image *image) {
+  enum { HAS_THREAD_LOCALS = 0x800000 };
+  const Section *descriptors = image->thread_descriptors, *constructors = image->constructors;
+  REQUIRE(!descriptors == !(((const Header *)image->file)->flags & HAS_THREAD_LOCALS) && (!descriptors || image->thread_data),
+          "the header and the sections disagree on thread-locals");
+  for (u64 at = 0; descriptors && at < descriptors->size; at += 24)
+    ((u64 *)(descriptors->address + image->slide + at))[1] = image->thread_data->address + image->slide;
+  for (u64 at = 0; constructors && at < constructors->size; at += 8)
+    enter(*(u64 *)(constructors->address + image->slide + at), (u64[6]){0});
+}
+
 int main(int argc, char **argv, char **environment) {
   REQUIRE(argc > 1, "usage: loader PROGRAM [ARGUMENT...]");
   Image *program = load(argv[1], EXECUTABLE);
   for (int index = 0; index < image_count; index++) fix_up(&images[index]);
   for (int index = 0; index < image_count; index++) protect(&images[index]);
+  for (int index = image_count; index--;) start_up(&images[index]);
   char *apple[] = {NULL};
   u64 main_arguments[6] = {(u64)argc - 1, (u64)(argv + 1), (u64)environment, (u64)apple};
   exit((int)enter(program->base + program->entry, main_arguments));

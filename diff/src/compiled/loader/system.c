@@ -141,9 +141,19 @@ static const struct {
 };
 _Static_assert(COUNT(functions) <= GATE_COUNT, "each function needs a gate");
 
+/* A thread-local's descriptor holds this function, a key and an offset. The function may change
+ * almost no register. The key here is where the one thread's block starts. */
+#ifdef __x86_64__
+__asm__(".text; .globl thread_address; thread_address: mov 8(%rdi), %rax; add 16(%rdi), %rax; ret");
+#else
+__asm__(".text; .globl thread_address; thread_address: ldp x16, x17, [x0, 8]; add x0, x16, x17; ret");
+#endif
+void thread_address(void);
+
 static u64 find_in_system(const char *name) {
   static u64 stack_guard = 0x5bd1e9955bd1e900;
   if (!strcmp(name, "___stack_chk_guard")) return (u64)&stack_guard;
+  if (!strcmp(name, "__tlv_bootstrap")) return (u64)thread_address;
   if (!strcmp(name, "___stdoutp")) return (u64)&stdout;
   for (size_t index = 0; index < COUNT(functions); index++) {
     if (strcmp(name, functions[index].name)) continue;
