@@ -1,6 +1,4 @@
-//! The part of the catalogue that the generator is not tuned on.
-//!
-//! Whoever tunes the generator reads nothing in this folder, and measures these only at the end.
+//! The part of the catalogue that shows whether tuning carries over: see `docs/strength.md`.
 
 mod control;
 mod memory;
