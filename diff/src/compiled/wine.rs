@@ -48,7 +48,9 @@ pub fn command(program: &Path) -> Result<Command> {
             *server = Some(Server::start()?);
         }
         let mut command = in_prefix(CLIENT);
-        command.arg(program);
+        // A Wine that has no preloader fails to start if the C heap, which Linux puts at a random
+        // place, covers the address of Windows's shared page. With this setting there is no heap.
+        command.arg(program).env("MALLOC_MMAP_THRESHOLD_", "0");
         Ok(command)
     })
 }

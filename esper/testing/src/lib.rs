@@ -4,6 +4,15 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+/// With these, Wine takes an empty folder for its prefix and starts no services. The last keeps the
+/// C heap from landing, by chance, on an address that Wine needs.
+pub const WINE_SETTINGS: [(&str, &str); 4] = [
+    ("WINEBOOTSTRAPMODE", "1"),
+    ("WINEDEBUG", "-all"),
+    ("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d"),
+    ("MALLOC_MMAP_THRESHOLD_", "0"),
+];
+
 pub fn is_ci() -> bool {
     env::var_os("CI").is_some()
 }

@@ -94,15 +94,10 @@ impl Shop {
         format!("{stdout}{heading}{stderr}[{}]", output.status.code().unwrap())
     }
 
-    /// An empty prefix, and none of Wine's services.
-    fn for_wine(&self) -> [(&str, PathBuf); 5] {
-        [
-            ("WINEPREFIX", self.path("wine")),
-            ("TMPDIR", self.path("")),
-            ("WINEBOOTSTRAPMODE", "1".into()),
-            ("WINEDEBUG", "-all".into()),
-            ("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d".into()),
-        ]
+    fn for_wine(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
+        let settings =
+            esper_testing::WINE_SETTINGS.map(|(name, value)| (name, PathBuf::from(value)));
+        [("WINEPREFIX", self.path("wine")), ("TMPDIR", self.path(""))].into_iter().chain(settings)
     }
 
     #[track_caller]

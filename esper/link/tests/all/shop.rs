@@ -251,17 +251,13 @@ impl Shop {
     pub fn run_saved(&self, name: &str) -> (i32, String) {
         let mut command = Command::new(self.path(name));
         if self.target.os() == Os::Windows {
-            // With these settings an empty folder will do for a prefix, and Wine starts no services.
             fs::create_dir_all(self.path("wine")).unwrap();
             command = Command::new("wine");
             command.arg(self.path(name)).env("WINEPREFIX", self.path("wine"));
             command
                 .stderr(std::process::Stdio::null())
                 .env("TMPDIR", self.folder.path())
-                .env("WINEDEBUG", "-all");
-            command
-                .env("WINEBOOTSTRAPMODE", "1")
-                .env("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d");
+                .envs(esper_testing::WINE_SETTINGS);
         } else if self.target.os() == Os::MacOs {
             command = self.loader();
             command.arg(self.path(name));

@@ -21,8 +21,7 @@ fn run(machine: &Machine) -> String {
     let prefix = machine.path("wine");
     std::fs::create_dir_all(&prefix).unwrap();
     let mut wine = machine.command("wine a.exe");
-    wine.env("WINEPREFIX", &prefix).env("TMPDIR", &prefix).env("WINEBOOTSTRAPMODE", "1");
-    wine.env("WINEDEBUG", "-all").env("WINEDLLOVERRIDES", "wineboot.exe=d;winedbg.exe=d");
+    wine.env("WINEPREFIX", &prefix).env("TMPDIR", &prefix).envs(esper_testing::WINE_SETTINGS);
     succeed(wine.output().unwrap())
 }
 
