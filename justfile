@@ -19,7 +19,7 @@ fuzz *args: build
     {{ diff }} fuzz "$@"
 
 # Run the tests, which take the corpus through every lane that can run here
-test:
+test: build
     cargo test --release --workspace
     cargo test -p esper-be --no-default-features --doc is_available
 
@@ -73,6 +73,14 @@ bisect +args:
 # Install the programs, libesper.a, its headers and esper.pc below PREFIX [~/.local]
 install *prefix: build
     scripts/install.sh "$@"
+
+# Try `cargo install` from a git URL and from packages; the arguments go to it
+install-test *args:
+    scripts/install-test "$@"
+
+# Try the README's commands as an ordinary user of a minimal Debian; needs root
+debian-test *command:
+    scripts/debian-test "$@"
 
 # Measure esper against its peers on real programs, as in reports/speed.md; `just bench --help` lists the filters
 bench *args:
