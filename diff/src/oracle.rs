@@ -2,12 +2,13 @@
 
 use crate::case::{Case, case_text};
 use crate::outcome::{Ending, Failure, Outcome};
+use crate::process::thread_cpu_time;
 use crate::settings::Settings;
 use esper::ir::{Code, Op, Terminator, Type, Unit};
 use esper::vm::{Limits, Reason, Vm};
 use esper_gen::{Program, Run};
 use rustc_hash::FxHashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Within these, every lane has stack and heap to spare. A run past one is not compared.
 pub const LIMITS: Limits = Limits { steps: 200_000_000, depth: 10_000, memory: 64 << 20 };
@@ -51,7 +52,7 @@ pub fn interpret(vm: &mut Vm, unit: &Unit, run: &Run) -> (Outcome, Option<Reason
 
 impl Reference {
     pub fn new(case: &Case, pointer_size: u32, operations: Option<&mut Operations>) -> Reference {
-        let start = Instant::now();
+        let start = thread_cpu_time();
         let unit = &case.program.unit;
         let mut vm = Vm::with_pointer_size(unit, LIMITS, pointer_size);
         let mut reference = Reference::default();
@@ -104,7 +105,7 @@ impl Reference {
             reference.runs.push(expected);
         }
         reference.executed = vm.covered_instructions();
-        reference.time = start.elapsed();
+        reference.time = thread_cpu_time() - start;
         if let Some(operations) = operations {
             count_operations(unit, &vm, operations);
         }
