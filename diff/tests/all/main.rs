@@ -6,6 +6,7 @@ mod files;
 mod findings;
 mod gate;
 mod interruption;
+mod manual;
 mod mishaps;
 mod ordinary;
 mod outside;

@@ -12,11 +12,3 @@ fn the_example_front_end_shows_the_same_in_the_vm_and_compiled() {
     shop.write("wrong.tiny", "print 1;\nprint absent(2);");
     shop.expect_parts("tiny run wrong.tiny", &["2:1: build.unknown_callee", "[1]"]);
 }
-
-#[test]
-fn the_units_in_the_page_on_errors_are_valid() {
-    let fenced = include_str!("../../../docs/errors.md").split("```").skip(1).step_by(2);
-    let units: Vec<_> = fenced.filter(|block| block.starts_with('\n')).collect();
-    assert_eq!(units.len(), 2);
-    units.iter().for_each(|text| drop(esper::parse(text, "errors.md").unwrap()));
-}
