@@ -15,6 +15,9 @@ pub use file::{line_ranges, lines, read_file, read_path};
 pub use literal::{Literal, hex, parse_hex, parse_literal};
 pub use parser::{parse, parse_bytes};
 
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+
 #[inline]
 fn is_name_byte(byte: u8) -> bool {
     // One load, for the parser's hottest test.
@@ -27,6 +30,20 @@ fn is_name_byte(byte: u8) -> bool {
         table
     };
     TABLE[usize::from(byte)]
+}
+
+/// Names that differ only in their last digit, as those of neighbouring values mostly do, get
+/// neighbouring places in a table. A huge function then misses the processor's cache far less often.
+#[inline]
+fn hash_name(name: &str) -> u64 {
+    // A table goes by the low bits, and tells neighbours apart by the top seven.
+    const STEP: u64 = 1 | 1 << 57;
+    let bytes = name.as_bytes();
+    let Some(last) = bytes.iter().rposition(u8::is_ascii_digit) else {
+        return FxBuildHasher.hash_one(bytes);
+    };
+    let others = FxBuildHasher.hash_one((&bytes[..last], &bytes[last + 1..]));
+    others.wrapping_add(STEP * u64::from(bytes[last] - b'0'))
 }
 
 /// Whether `name` can name a value.

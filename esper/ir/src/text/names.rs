@@ -1,8 +1,9 @@
 //! The names that the printer gives to values and blocks.
 
-use super::{is_name, is_value_name};
+use super::{hash_name, is_name, is_value_name};
 use crate::{Block, Function, Value};
 use cranelift_entity::EntityRef;
+use hashbrown::hash_table::{Entry, HashTable};
 use rustc_hash::FxHashSet;
 
 /// Distinct, valid names for the values and blocks of one function at a time: their own where they
@@ -62,19 +63,28 @@ impl Spellings {
         self.text.replace_range(.., Self::UNDEFINED);
         self.ranges.clear();
         self.ranges.resize(count, (0, Self::UNDEFINED.len() as u32));
-        let (mut taken, mut unnamed) = (FxHashSet::default(), std::mem::take(&mut self.unnamed));
+        // It holds indices, so that it stays in the processor's cache.
+        let mut taken = HashTable::<u32>::with_capacity(count);
+        let mut unnamed = std::mem::take(&mut self.unnamed);
         wanted.for_each(|(index, name)| {
-            if name.is_some() && taken.len() == 1 {
-                taken.reserve(count.saturating_sub(index));
-            }
-            match name {
-                Some(name) if taken.insert(name) => self.set(index, "", name),
-                _ => unnamed.push(index),
+            let name_of = |&index: &u32| self.get(index as usize);
+            if let Some(name) = name
+                && let Entry::Vacant(entry) = taken.entry(
+                    hash_name(name),
+                    |it| name_of(it) == name,
+                    |it| hash_name(name_of(it)),
+                )
+            {
+                entry.insert(index as u32);
+                self.set(index, "", name);
+            } else {
+                unnamed.push(index);
             }
         });
         if !unnamed.is_empty() {
-            let taken: FxHashSet<u32> =
-                taken.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+            let number_of =
+                |&index: &u32| self.get(index as usize).strip_prefix(prefix)?.parse().ok();
+            let taken: FxHashSet<u32> = taken.iter().filter_map(number_of).collect();
             let numbers = (first_number..).filter(|number| !taken.contains(number));
             for (index, number) in unnamed.drain(..).zip(numbers) {
                 self.set(index, prefix, itoa::Buffer::new().format(number));

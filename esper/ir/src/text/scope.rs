@@ -1,13 +1,14 @@
 //! The names of one kind in a body, numbered as they first appear.
 
-use super::cursor::Parsed;
+use super::{cursor::Parsed, hash_name};
 use crate::{Code, Loc};
 use cranelift_entity::EntityRef;
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
 
 pub(super) struct Scope<'a, T> {
-    /// For each name, one more than its number.
-    numbers: FxHashMap<&'a str, u32>,
+    /// For each name, one more than its number. With the names in it, a huge function's table
+    /// would be far larger than the processor's cache.
+    numbers: HashTable<u32>,
     /// The same for `prefix` and a count, which is what programs write and needs no hashing.
     counted: Vec<u32>,
     prefix: Option<u8>,
@@ -18,7 +19,7 @@ pub(super) struct Scope<'a, T> {
 impl<'a, T: EntityRef> Scope<'a, T> {
     /// For about `expected` names, in a body of this many `lines`.
     pub fn new(prefix: Option<u8>, expected: usize, lines: usize) -> Self {
-        let numbers = FxHashMap::with_capacity_and_hasher(expected, Default::default());
+        let numbers = HashTable::with_capacity(lines);
         Scope { numbers, counted: vec![0; lines], prefix, entries: Vec::with_capacity(expected) }
     }
 
@@ -42,7 +43,13 @@ impl<'a, T: EntityRef> Scope<'a, T> {
     pub fn mention(&mut self, name: &'a str, loc: Loc) -> T {
         let number = match self.count_in(name) {
             Some(count) => &mut self.counted[count],
-            None => self.numbers.entry(name).or_default(),
+            None => {
+                let name_of = |&number: &u32| self.entries[number as usize - 1].0;
+                let is_it = |number: &u32| name_of(number) == name;
+                let entry =
+                    self.numbers.entry(hash_name(name), is_it, |number| hash_name(name_of(number)));
+                entry.or_insert(0).into_mut()
+            }
         };
         if *number == 0 {
             self.entries.push((name, loc, None));
