@@ -8,7 +8,9 @@ use crate::body::Body;
 use crate::names::{Names, list};
 use crate::program::{calls, results_size};
 use crate::runtime::Service;
-use esper_ir::{Block, Call, Callee, Edge, Loc, Op, Predecessor, Symbol, Terminator, Type, Value};
+use esper_ir::{
+    Arch, Block, Call, Callee, Edge, Loc, Op, Predecessor, Symbol, Terminator, Type, Value,
+};
 use std::fmt::{self, Display, from_fn};
 
 /// The memory in which a caller receives several results, and the callee's pointer to it.
@@ -212,7 +214,8 @@ impl Writer<'_> {
                 let result = code.incoming(Predecessor { block, edge: 0 }, 0);
                 let result = if has_result { format!("{result} = ") } else { String::new() };
                 let call = code.call(&function[call]);
-                instruction!(self, "{result}invoke {call} to {} unwind {}", to(0), to(1));
+                let landing = self.landing_suffix();
+                instruction!(self, "{result}invoke {call} to {} unwind {}{landing}", to(0), to(1));
             }
             Terminator::Throw(kind, data) => {
                 let throw = code.module.service(Service::THROW);
@@ -256,11 +259,12 @@ impl Writer<'_> {
             if !code.is_split(from) {
                 continue;
             }
-            put!(self.out, "{}:\n", code.origin(from));
             let received = code.body.received(edge);
-            match terminator {
-                Terminator::Invoke(..) if index == 1 => self.write_landing(from, received),
-                _ => self.write_received(received, |position| code.incoming(from, position)),
+            if index == 1 && matches!(terminator, Terminator::Invoke(..)) {
+                self.write_landing(from, received);
+            } else {
+                put!(self.out, "{}:\n", code.origin(from));
+                self.write_received(received, |position| code.incoming(from, position));
             }
             if index == 0 && matches!(terminator, Terminator::Invoke(..)) {
                 // This keeps the edge's copies out of the invoking block. From there LLVM 22 can
@@ -271,10 +275,22 @@ impl Writer<'_> {
         }
     }
 
+    /// For arm64 at -O0, LLVM can put what a phi needs before the label where unwinding enters. So
+    /// there the `landingpad` has a block of its own, whose name ends in this.
+    fn landing_suffix(&self) -> &'static str {
+        if self.code.module.program.options.target.arch() == Arch::Arm64 { "-landing" } else { "" }
+    }
+
     fn write_landing(&mut self, from: Predecessor, received: &[Value]) {
         let code = self.code;
         let (pad, exception) = (code.origin(from), code.incoming(from, 0));
+        let suffix = self.landing_suffix();
+        put!(self.out, "{pad}{suffix}:\n");
         instruction!(self, "%{pad}-pad = landingpad {{ ptr, i32 }} catch ptr null");
+        if !suffix.is_empty() {
+            instruction!(self, "br label %{pad}");
+            put!(self.out, "{pad}:\n");
+        }
         instruction!(self, "{exception} = extractvalue {{ ptr, i32 }} %{pad}-pad, 0");
         for (position, service) in [(1, Service::CODE), (2, Service::DATA)] {
             if code.body.is_used(received[position]) {
