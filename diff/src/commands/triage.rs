@@ -240,11 +240,7 @@ impl Triage<'_> {
             let fresh = index.filter(|index| !shown.contains(index));
             shown.extend(fresh);
             let Some(run) = failed.failure.run() else { break };
-            let entry = program.runs.drain(..=run).next_back().map(|run| run.entry);
-            if fresh.is_none() {
-                // The same bug twice: further runs of this function would most likely repeat it.
-                program.runs.retain(|run| Some(run.entry) != entry);
-            }
+            program.runs.drain(..=run);
             // Without a clue, every further run would cost a reduction.
             if program.runs.is_empty() || fresh.is_none() && failed.clue == Clue::None {
                 break;
