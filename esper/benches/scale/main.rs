@@ -4,6 +4,7 @@
 
 mod inputs;
 
+use esper_testing::{Cost, cost_of};
 use inputs::PARTS;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -40,12 +41,6 @@ const PRODUCERS: [&str; 3] = ["archive", "wasm", "x64"];
 /// The first argument of this program when it is started again to write an input. A child's peak
 /// memory starts at its parent's, so the parent must stay small.
 const WRITE: &str = "--write-input";
-
-#[derive(Clone, Copy)]
-struct Cost {
-    seconds: f64,
-    bytes: f64,
-}
 
 impl Cost {
     fn least(self, other: Cost) -> Cost {
@@ -142,20 +137,8 @@ fn show(shape: &str, command: &str, costs: Option<[Cost; 2]>) -> bool {
     is_allowed(ratios)
 }
 
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and tells what it cost")]
 fn measure(esper: &Path, line: &str, folder: &Path) -> Option<Cost> {
     let mut command = Command::new(esper);
     command.args(line.split(' ')).current_dir(folder).stdout(Stdio::null());
-    let child = command.spawn().unwrap_or_else(|error| panic!("{}: {error}", esper.display()));
-    let mut status = -1;
-    // SAFETY: zeroes are a valid `rusage`, and both pointers are good for the call.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage);
-        usage
-    };
-    let times =
-        [usage.ru_utime, usage.ru_stime].map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6);
-    (status == 0)
-        .then_some(Cost { seconds: times[0] + times[1], bytes: 1024.0 * usage.ru_maxrss as f64 })
+    cost_of(&mut command)
 }

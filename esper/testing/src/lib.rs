@@ -1,6 +1,10 @@
 //! What the tests of several crates share. A test passes over what this machine lacks, except when
 //! the variable `CI` is set: then that is a failure.
 
+mod cost;
+
+pub use cost::{Cost, cost_of};
+
 use std::env;
 use std::path::{Path, PathBuf};
 

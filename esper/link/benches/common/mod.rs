@@ -1,7 +1,5 @@
 //! Measures the CPU time of programs.
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,17 +12,8 @@ pub fn esper() -> PathBuf {
     root.join(given.as_deref().unwrap_or("target/release/esper"))
 }
 
-/// Seconds of user and system time of all children so far.
-fn children_cpu() -> f64 {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
-    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
-}
-
 pub fn cpu_of(command: &mut Command) -> f64 {
-    let before = children_cpu();
-    let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(status.success(), "{command:?}: {status}");
-    children_cpu() - before
+    esper_testing::cost_of(command).unwrap_or_else(|| panic!("{command:?} failed")).seconds
 }
 
 /// The median milliseconds of each command. They take turns, so that all meet the same load.
