@@ -42,16 +42,6 @@ const PRODUCERS: [&str; 3] = ["archive", "wasm", "x64"];
 /// memory starts at its parent's, so the parent must stay small.
 const WRITE: &str = "--write-input";
 
-impl Cost {
-    fn least(self, other: Cost) -> Cost {
-        Cost { seconds: self.seconds.min(other.seconds), bytes: self.bytes.min(other.bytes) }
-    }
-
-    fn ratios(self, small: Cost) -> [f64; 2] {
-        [self.seconds / small.seconds, self.bytes / small.bytes]
-    }
-}
-
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
     let shapes = inputs::all();

@@ -10,6 +10,16 @@ pub struct Cost {
     pub bytes: f64,
 }
 
+impl Cost {
+    pub fn least(self, other: Cost) -> Cost {
+        Cost { seconds: self.seconds.min(other.seconds), bytes: self.bytes.min(other.bytes) }
+    }
+
+    pub fn ratios(self, small: Cost) -> [f64; 2] {
+        [self.seconds / small.seconds, self.bytes / small.bytes]
+    }
+}
+
 /// Runs `command`. Nothing comes back if it fails.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and tells what it cost")]
 pub fn cost_of(command: &mut Command) -> Option<Cost> {
