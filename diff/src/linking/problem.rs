@@ -108,9 +108,11 @@ fn flags(rng: &mut Rng, target: Target, role: Role, start: Start) -> Vec<&'stati
     let mut choices = vec![(2, "-fdata-sections"), (3, "-g")];
     match target.os() {
         Os::Windows => choices.push((4, "-Wa,-mbig-obj")),
-        Os::MacOs => {
-            choices.extend([(3, "-fomit-frame-pointer"), (4, "-fno-asynchronous-unwind-tables")])
-        }
+        Os::MacOs => choices.extend([
+            (3, "-faddrsig"),
+            (3, "-fomit-frame-pointer"),
+            (4, "-fno-asynchronous-unwind-tables"),
+        ]),
         _ => {
             let is_arm = target.arch() == Arch::Arm64;
             let positions: &[_] = match (role, start) {

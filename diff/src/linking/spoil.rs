@@ -42,6 +42,7 @@ const ON_LINUX: &[Refused<&str>] = &[
     (".bss\n.balign 1 << 22\n.zero 1", Code::LinkUnsupported, "alignment"),
     (".globl f\nf: nop\n.symver f, f@V1", Code::LinkUnsupported, "version"),
     (".section .kept, \"aR\"\n.long far\n.weak far\n.set far, 1 << 32", Code::LinkOutOfRange, "'far'"),
+    (".section .kept, \"axR\"\n#ifdef __aarch64__\nbl far\n#else\ncall far\n#endif\n.weak far\n.set far, 1 << 32", Code::LinkOutOfRange, "'far'"),
     (".section .kept, \"aR\"\n.short main", Code::LinkOutOfRange, "'main'"),
     (".section .kept, \"aR\"\n.quad t\n.section .tdata, \"awT\"\n.globl t\nt: .long 1", Code::LinkBadInput, "thread-local"),
 ];
@@ -95,6 +96,10 @@ impl Workshop<'_> {
         let twice = object_name(rng.usize(..2));
         self.write("again.o", &self.read(&twice)?)?;
         refuses(&with("again.o"), Code::LinkDuplicate, &[&twice, "again.o"])?;
+
+        // Esper has its own way to say that a definition is the only one.
+        self.compile("rival.o", "func $main() -> i32 {\nentry:\ntrap\n}")?;
+        refuses(&with("rival.o"), Code::LinkDuplicate, &["module0.o", "rival.o"])?;
 
         // A file may end in up to 8 bytes of padding.
         let cut = self.read(if rng.bool() { "module0.o" } else { ARCHIVE })?;
@@ -150,8 +155,8 @@ impl Workshop<'_> {
             _ => ON_LINUX,
         };
         let (text, code, words) = table[rng.usize(..table.len())];
-        self.write("odd.s", format!("{text}\n").as_bytes())?;
-        self.cc(&["-c", "-w", "odd.s", "-o", "odd.o"])?;
+        self.write("odd.S", format!("{text}\n").as_bytes())?;
+        self.cc(&["-c", "-w", "odd.S", "-o", "odd.o"])?;
         refuses(&with("odd.o"), code, &["odd.o", words])?;
 
         if problem.os == Os::Linux && rng.u8(..4) == 0 {

@@ -294,11 +294,11 @@ impl Writer<'_> {
         self.step(user, format!("AT({name}_call) ? {name}_call() : !AT(&{name}) && !{name}_held"));
     }
 
-    /// Copies of a definition, of which one must stay.
+    /// Copies of a definition, of which one must stay. In ELF, only its signature tells a group.
     fn group(&mut self, home: usize) {
         let (name, value) = (self.name("group"), self.rng.u8(1..100));
         let section = format!(
-            ".pushsection .data.{name}, \"awG\", %progbits, {name}, comdat\n.balign 4\n\
+            ".pushsection .data.groups, \"awG\", %progbits, {name}, comdat\n.balign 4\n\
              .globl {name}\n.type {name}, %object\n.size {name}, 4\n{name}: .long {value}\n.popsection"
         );
         let copy = match self.problem.os {
