@@ -26,7 +26,7 @@ pub const STACK_SIZE: u64 = 256 << 20;
 pub const TICK: Duration = Duration::from_millis(50);
 
 /// One look at a group can miss the moment at which one of its processes hands over to another.
-const IDLE_TICKS: u32 = 3;
+const IDLE_TICKS: u32 = 10;
 
 /// The process group that [`run`] is waiting for.
 static RUNNING: Mutex<Option<Pid>> = Mutex::new(None);

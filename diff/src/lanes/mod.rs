@@ -4,7 +4,7 @@
 
 mod diagnostics;
 mod fast_vm;
-pub mod interpreted;
+mod interpreted;
 mod stretched;
 pub mod table;
 pub mod tools;

@@ -7,7 +7,6 @@ mod spoil;
 mod steps;
 
 use crate::compiled::Toolchain;
-use crate::lanes::interpreted::Interpreted;
 use crate::lanes::tools::Words;
 use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
 use crate::outcome::{Failure, Kind};
@@ -76,8 +75,8 @@ impl Engine for Linking {
             workshop.spoil(&problem, &workshop.solve(&problem, rng)?, rng)?;
             workshop.corrupt(&problem, rng)?;
         }
-        // A unit only carries its problem through the campaign.
-        Interpreted::AsItIs.run(batch)
+        // A unit only carries its problem through the campaign, so none of its runs is compared.
+        Ok(batch.iter().map(|subject| vec![None; subject.program.runs.len()]).collect())
     }
 
     fn self_test(&self) -> Option<Result<(), String>> {

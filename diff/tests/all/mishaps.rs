@@ -83,7 +83,7 @@ fn a_tool_that_waits_for_a_core_does_not_hang() {
     let folder = once(
         "taskset -pc $(cut -d ' ' -f 39 /proc/$$/stat) $$ >/dev/null
          for _ in $(seq 12); do timeout 1.5 sh -c 'while :; do :; done' & done
-         while kill -0 $! 2>/dev/null && ! grep -qs ') Z' /proc/$!/stat; do :; done",
+         while read -r _ _ state _ 2>/dev/null </proc/$!/stat && [ $state != Z ]; do :; done",
     );
     run(&folder, CAMPAIGN, 0);
     assert!(folder.path("done").exists());
