@@ -73,7 +73,7 @@ pub fn provoke(code: Code, mut unit: Unit) -> Result<(), Diagnostics> {
                 esper::compile(&unit, Backend::Obj, &Options::new(Target::X86_64Linux)).unwrap();
             link_library(Target::Arm64Linux, &[&object])
         }
-        Code::LinkUnsupported => link_library(Target::Arm64MacOs, &[&bytes(&unit, Backend::Obj)]),
+        Code::LinkUnsupported => link_library(Target::Wasm32, &[&bytes(&unit, Backend::Obj)]),
         Code::LinkOutOfRange => compile(&unit, Backend::Lib, &Options::new(Target::X86_64Linux)),
         Code::LinkIo => {
             options.link.inputs.push(nowhere);
