@@ -172,3 +172,35 @@ fn a_wrong_block_of_each_kind_is_noticed() {
     let page = wrong.map(|block| format!("```{block}\n```\n")).concat();
     assert_eq!(problems_of("page", &page).len(), wrong.len());
 }
+
+/// As GitHub makes them of headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter(|line| line.starts_with('#'));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    headings.map(anchor).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
+    let (link, pages) = (Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap(), pages());
+    let (readme, mut problems) = (&pages.last().unwrap().1, Vec::new());
+    for (name, page) in &pages {
+        if name != "README.md" && !readme.contains(&format!("({name})")) {
+            problems.push(format!("the README does not list {name}"));
+        }
+        for found in link.captures_iter(page) {
+            let here = repository(name);
+            let target = if found[1].is_empty() { here } else { here.with_file_name(&found[1]) };
+            let has_anchor = |anchor: &str| {
+                anchors(&std::fs::read_to_string(&target).unwrap()).iter().any(|it| it == anchor)
+            };
+            if !target.exists() || found.get(2).is_some_and(|anchor| !has_anchor(anchor.as_str())) {
+                problems.push(format!("{name}: {} leads nowhere", &found[0]));
+            }
+        }
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
