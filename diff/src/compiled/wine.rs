@@ -6,12 +6,12 @@
 use crate::worker::watch;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, set_parent_process_death_signal};
-use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 pub const CLIENT: &str = "wine";
@@ -21,14 +21,38 @@ pub const SERVER: &str = "wineserver";
 const POLL: (Duration, u32) = (Duration::from_millis(2), 30_000);
 
 /// Without one that keeps running, each program would wait for its own to start and to end.
-struct Server(Child);
-
-thread_local! {
-    static OWN_SERVER: RefCell<Option<Server>> = const { RefCell::new(None) };
+struct Server {
+    process: Child,
+    /// The folder of its socket. Some builds of Wine put that outside `TMPDIR`.
+    sockets: Option<PathBuf>,
 }
 
-/// Where the servers have their sockets. Some builds of Wine put them outside `TMPDIR`.
-static SOCKET_FOLDERS: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
+/// By their prefixes. A server starts with this locked, so that [`end_servers`] misses none.
+static SERVERS: Mutex<BTreeMap<PathBuf, Server>> = Mutex::new(BTreeMap::new());
+
+/// Ends a prefix's server with the thread that uses it.
+struct Claim(PathBuf);
+
+thread_local! {
+    static CLAIM: Claim = Claim(prefix());
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        servers().remove(&self.0);
+    }
+}
+
+fn servers() -> MutexGuard<'static, BTreeMap<PathBuf, Server>> {
+    SERVERS.lock().expect("no holder panics")
+}
+
+/// For a process that is about to exit: no server can start afterwards.
+pub fn end_servers() {
+    let mut servers = servers();
+    servers.clear();
+    std::mem::forget(servers);
+}
 
 fn prefix() -> PathBuf {
     watch::scratch().join("wine")
@@ -43,16 +67,15 @@ fn in_prefix(program: &str) -> Command {
 }
 
 pub fn command(program: &Path) -> Result<Command> {
-    OWN_SERVER.with_borrow_mut(|server| {
-        if !server.as_mut().is_some_and(Server::is_running) {
-            *server = Some(Server::start()?);
-        }
-        let mut command = in_prefix(CLIENT);
-        // A Wine that has no preloader fails to start if the C heap, which Linux puts at a random
-        // place, covers the address of Windows's shared page. With this setting there is no heap.
-        command.arg(program).env("MALLOC_MMAP_THRESHOLD_", "0");
-        Ok(command)
-    })
+    let (own, mut servers) = (CLAIM.with(|claim| claim.0.clone()), servers());
+    let running = servers.remove(&own).and_then(|mut server| server.is_running().then_some(server));
+    servers.insert(own, running.map_or_else(Server::start, Ok)?);
+
+    let mut command = in_prefix(CLIENT);
+    // A Wine that has no preloader fails to start if the C heap, which Linux puts at a random
+    // place, covers the address of Windows's shared page. With this setting there is no heap.
+    command.arg(program).env("MALLOC_MMAP_THRESHOLD_", "0");
+    Ok(command)
 }
 
 impl Server {
@@ -64,16 +87,16 @@ impl Server {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let mut server = Server(command.spawn().context("cannot start wineserver")?);
+        let process = command.spawn().context("cannot start wineserver")?;
+        let mut server = Server { process, sockets: None };
 
         // A program that found no server would start another, which nothing here could end.
-        let folder = PathBuf::from(format!("/proc/{}/cwd", server.0.id()));
+        let folder = PathBuf::from(format!("/proc/{}/cwd", server.process.id()));
         for _ in 0..POLL.1 {
             if let Ok(socket) = folder.join("socket").canonicalize()
                 && socket.with_file_name("lock").exists()
             {
-                let mut folders = SOCKET_FOLDERS.lock().expect("no holder panics");
-                folders.push((server.0.id(), socket.with_file_name("")));
+                server.sockets = Some(socket.with_file_name(""));
                 return Ok(server);
             }
             if !server.is_running() {
@@ -85,26 +108,16 @@ impl Server {
     }
 
     fn is_running(&mut self) -> bool {
-        matches!(self.0.try_wait(), Ok(None))
+        matches!(self.process.try_wait(), Ok(None))
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-        remove_sockets_of(|server| server == self.0.id());
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+        if let Some(folder) = &self.sockets {
+            let _ = ["socket", "lock"].map(|name| fs::remove_file(folder.join(name)));
+            let _ = fs::remove_dir(folder);
+        }
     }
-}
-
-fn remove_sockets_of(is_chosen: impl Fn(u32) -> bool) {
-    let mut folders = SOCKET_FOLDERS.lock().expect("no holder panics");
-    for (_, folder) in folders.extract_if(.., |(server, _)| is_chosen(*server)) {
-        let _ = ["socket", "lock"].map(|name| fs::remove_file(folder.join(name)));
-        let _ = fs::remove_dir(folder);
-    }
-}
-
-/// For a process that is about to exit, which ends its servers.
-pub fn remove_sockets() {
-    remove_sockets_of(|_| true);
 }

@@ -1,13 +1,13 @@
 //! Where a worker runs: in a process, or for a pass that only this process has, in a thread.
 
-use super::protocol::Setup;
+use super::protocol::{self, Setup};
 use super::{server, watch};
 use crate::outcome::{Failure, Kind};
 use crate::{process, scratch};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -60,8 +60,7 @@ impl Host {
 
     /// `None` if the worker has died.
     pub fn read(&mut self) -> Option<String> {
-        let mut text = String::new();
-        self.line.read_line(&mut text).ok().filter(|_| text.ends_with('\n')).map(|_| text)
+        protocol::read_line(&mut self.line)
     }
 
     pub fn cause_of_death(&mut self) -> Result<Failure> {

@@ -281,3 +281,9 @@ impl Tally {
         add_counts(&mut self.declined, &more.declined);
     }
 }
+
+/// `None` once the other side is gone, even if it was in the middle of a message.
+pub fn read_line(line: &mut impl std::io::BufRead) -> Option<String> {
+    let mut text = String::new();
+    line.read_line(&mut text).ok().filter(|_| text.ends_with('\n')).map(|_| text)
+}

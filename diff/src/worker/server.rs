@@ -1,16 +1,17 @@
 //! The main loop of a worker.
 
-use super::protocol::{Batch, Choice, Message, Order, Patience, Report, Request, Setup};
+use super::protocol::{self, Batch, Choice, Message, Order, Patience, Report, Request, Setup};
 use super::trial::{Loaded, Runner, Trial};
 use super::varied::Variants;
 use super::{assay, explain, watch};
 use crate::case::Case;
+use crate::compiled::wine;
 use crate::lanes::{Lane, table};
 use crate::oracle::Operations;
 use crate::outcome::Kind;
 use crate::settings::Settings;
 use crate::validate::judge::Judge;
-use crate::{hash, process};
+use crate::{hash, process, scratch};
 use anyhow::{Context, Result, anyhow};
 use esper::ir::Unit;
 use serde::Serialize;
@@ -29,14 +30,14 @@ const ERA: u64 = 1024;
 pub fn serve(scratch: PathBuf) -> Result<()> {
     process::make_room_for_programs()?;
     let line = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    watch::start(line, || process::exit(watch::HUNG, || {}));
+    watch::start(line, || process::exit(watch::HUNG, wine::end_servers));
     watch::set_scratch(&scratch);
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
-        std::io::stdin().lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)));
+        whole_lines(std::io::stdin().lock()).for_each(|line| drop(sender.send(line)));
         process::exit(0, || {
-            crate::compiled::wine::remove_sockets();
-            let _ = std::fs::remove_dir_all(scratch);
+            wine::end_servers();
+            scratch::remove(&scratch);
         });
     });
     answer(serde_json::from_str(&lines.recv()?)?, lines.into_iter())
@@ -48,7 +49,7 @@ pub fn spawn_thread(setup: Setup, line: UnixStream, scratch: PathBuf) -> Result<
     let serve = move || {
         watch::start(line, move || drop(alarm.shutdown(Shutdown::Both)));
         watch::set_scratch(&scratch);
-        let serve = AssertUnwindSafe(|| answer(setup, requests.lines().map_while(Result::ok)));
+        let serve = AssertUnwindSafe(|| answer(setup, whole_lines(requests)));
         reply(catch_unwind(serve).unwrap_or_else(|_| Err(anyhow!("a worker panicked"))));
     };
     let thread = std::thread::Builder::new().name("esper-diff worker".into());
@@ -57,6 +58,10 @@ pub fn spawn_thread(setup: Setup, line: UnixStream, scratch: PathBuf) -> Result<
         .spawn(serve)
         .context("cannot start a worker")?;
     Ok(())
+}
+
+fn whole_lines(mut input: impl BufRead) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || protocol::read_line(&mut input))
 }
 
 fn answer(setup: Setup, lines: impl Iterator<Item = String>) -> Result<()> {

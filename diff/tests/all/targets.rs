@@ -19,21 +19,36 @@ fn has_wine_process(folder: &Folder) -> bool {
 
 #[test]
 fn a_killed_campaign_leaves_nothing_of_wine() {
-    if !has_wine() {
-        return;
+    if has_wine() {
+        kill_a_campaign_in_wine(&Folder::new());
     }
-    let folder = Folder::new();
+}
+
+#[test]
+fn a_campaign_killed_while_wine_fills_its_prefix_leaves_nothing() {
+    if has_wine() {
+        let folder = Folder::new();
+        let fill =
+            r#"[ "$1" = --foreground ] && for n in $(seq 20000); do true > "$WINEPREFIX/$n"; done"#;
+        folder.script("wineserver", &format!("{fill}\nPATH=${{PATH#*:}} exec wineserver \"$@\""));
+        kill_a_campaign_in_wine(&folder);
+    }
+}
+
+/// Programs in `folder` stand in for the system's.
+fn kill_a_campaign_in_wine(folder: &Folder) {
     folder.write("home/.keep", "");
     let mut command = folder.watched("fuzz --lanes windows --time 10m --jobs 1 --out out");
-    command.env("HOME", folder.path("home"));
+    let path = format!("{}:{}", folder.path("").display(), std::env::var("PATH").unwrap());
+    command.env("HOME", folder.path("home")).env("PATH", path);
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     lines.next().unwrap().unwrap();
-    assert!(eventually(|| has_wine_process(&folder)));
+    assert!(eventually(|| has_wine_process(folder)));
 
     child.kill().and_then(|()| child.wait()).unwrap();
     folder.expect_no_trace();
-    assert!(eventually(|| !has_wine_process(&folder)), "Wine is still running");
+    assert!(eventually(|| !has_wine_process(folder)), "Wine is still running");
     assert_eq!(folder.list("home"), [".keep"]);
 }
 
