@@ -30,6 +30,7 @@ mod settings;
 mod split;
 mod starvation;
 mod strength;
+mod unified;
 pub mod validate;
 mod variants;
 mod worker;

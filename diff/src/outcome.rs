@@ -248,8 +248,7 @@ impl Failure {
             Evidence::Compiler(message) => format!("{}\n", message.trim_end()),
             Evidence::Run { expected, actual, .. } => {
                 let (expected, actual) = (format!("{expected}\n"), format!("{actual}\n"));
-                let diff = similar::TextDiff::from_lines(&expected, &actual);
-                diff.unified_diff().header("expected", lane).to_string()
+                crate::unified::diff(("expected", &expected), (lane, &actual))
             }
         }
     }

@@ -113,8 +113,7 @@ pub fn excerpt(base: &str, candidate: &str) -> String {
             .take(4 * EXCERPT)
             .collect::<String>()
     });
-    let diff = similar::TextDiff::from_lines(&base, &candidate);
-    let text = diff.unified_diff().header("base", "candidate").to_string();
+    let text = crate::unified::diff(("base", &base), ("candidate", &candidate));
     let lines = text.lines().filter(|line| !line.starts_with("@@")).take(EXCERPT);
     lines.map(|line| &line[..line.floor_char_boundary(200)]).collect::<Vec<_>>().join("\n")
 }

@@ -12,6 +12,7 @@ use crate::outcome::{Failure, Kind};
 use crate::worker::protocol::{Patience, Setup};
 use crate::worker::{Loaded, watch};
 use anyhow::{Context, Result, anyhow};
+use esper::archive::serialize;
 use esper::ir::{self, Target, Unit};
 use esper::opt::exhaustive::{self, Depth};
 use esper::opt::{self, Trace};
@@ -230,12 +231,16 @@ impl Hearing<'_> {
         // Starting a command is most of what a reduction costs.
         let is_cheap = !matches!(self.judge.candidate, Candidate::Command(..));
         let is_repeated = is_suspect && (is_cheap || self.purpose == Purpose::Explain);
-        let first = output.to_string();
+        let archive = serialize(output);
         for _ in 0..if is_repeated { REPEATS_ON_A_SUSPECT } else { 1 } {
-            let second = self.output(input, &mut Trace::default())?.to_string();
+            let again = self.output(input, &mut Trace::default())?;
+            // Archives are quicker to make than texts, but also differ in what a text leaves out.
+            if serialize(&again) == archive {
+                continue;
+            }
+            let (first, second) = (output.to_string(), again.to_string());
             if second != first {
-                let diff = similar::TextDiff::from_lines(&first, &second);
-                let diff = diff.unified_diff().header("first", "second").to_string();
+                let diff = crate::unified::diff(("first", &first), ("second", &second));
                 let failure = Failure::of_compiler(Kind::Nondeterminism, diff);
                 let problem = "it gives two outputs for one input";
                 return Err(Flaw { after: Some(first), ..Flaw::new(problem, failure) }.into());
