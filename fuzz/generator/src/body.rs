@@ -111,6 +111,14 @@ impl Generator<'_> {
         self.close_keeping_numbers(scope);
     }
 
+    /// Ends a region that dominates what follows it, with one sum of all that it made.
+    pub fn close_into_sum(&mut self, scope: Scope) {
+        self.retire(&scope);
+        let sum = self.sum_of(self.body.scope_start, self.body.pending.len());
+        self.close_keeping_numbers(scope);
+        self.define(sum);
+    }
+
     /// Ends a region that dominates what follows it.
     pub fn close_keeping_numbers(&mut self, scope: Scope) {
         let body = &mut self.body;

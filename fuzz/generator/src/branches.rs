@@ -268,9 +268,6 @@ impl Generator<'_> {
             _ => {}
         }
         self.some_statements(5);
-        self.retire(&scope);
-        let sum = self.sum_of(self.body.scope_start, self.body.pending.len());
-        self.close_keeping_numbers(scope);
-        self.define(sum);
+        self.close_into_sum(scope);
     }
 }

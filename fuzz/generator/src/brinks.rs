@@ -31,10 +31,7 @@ impl Generator<'_> {
             }
         }
         self.body.brink = None;
-        self.retire(&scope);
-        let sum = self.sum_of(self.body.scope_start, self.body.pending.len());
-        self.close_keeping_numbers(scope);
-        self.define(sum);
+        self.close_into_sum(scope);
     }
 
     fn before_brink(&mut self, bytes: u64) -> Option<Value> {
