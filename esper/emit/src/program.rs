@@ -18,6 +18,7 @@ pub struct Program<'a> {
     pub options: &'a CodegenOptions,
     is_kept: Vec<bool>,
     is_addressed: Vec<bool>,
+    refers_to_itself: Vec<bool>,
     bodies: Vec<Option<Body<'a>>>,
 }
 
@@ -31,6 +32,7 @@ impl<'a> Program<'a> {
             options,
             is_kept: vec![false; count],
             is_addressed: vec![false; count],
+            refers_to_itself: vec![false; count],
             bodies: (0..count).map(|_| None).collect(),
         }
     }
@@ -50,6 +52,7 @@ impl<'a> Program<'a> {
             if std::mem::replace(&mut self.is_kept[symbol.index()], true) {
                 continue;
             }
+            let first_reached = pending.len();
             let mut address = |symbol: Symbol| {
                 self.is_addressed[symbol.index()] = true;
                 pending.push(symbol);
@@ -68,6 +71,7 @@ impl<'a> Program<'a> {
                 Callee::Direct(callee) => Some(callee),
                 Callee::Indirect(..) => None,
             }));
+            self.refers_to_itself[symbol.index()] = pending[first_reached..].contains(&symbol);
             self.bodies[symbol.index()] = Some(body);
         }
     }
@@ -97,11 +101,7 @@ impl<'a> Program<'a> {
     /// Whether LLVM must be kept from knowing every call of this function. Version 22 can then take
     /// a parameter for a constant, although the function passes itself another value for it.
     pub fn hides_callers(&self, symbol: Symbol) -> bool {
-        let mut is_recursive = false;
-        if self.decls[symbol].linkage == Linkage::Private {
-            self.unit.each_reference(symbol, |used| is_recursive |= used == symbol);
-        }
-        is_recursive
+        self.refers_to_itself[symbol.index()] && self.decls[symbol].linkage == Linkage::Private
     }
 
     /// Whether only a runtime or a C library may export `name`.
