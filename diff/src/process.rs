@@ -15,6 +15,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
+use wait4::{ResUse, Wait4};
 
 /// The most that one process may print before it is stopped.
 pub const OUTPUT_LIMIT: u64 = 128 << 20;
@@ -138,9 +139,9 @@ fn run_to_end(
     // This also ends whatever the program started and left behind.
     let _ = kill_process_group(group, Signal::KILL);
     *RUNNING.lock().expect("no holder panics") = None;
-    let (status, cpu_time) = reap(group)?;
+    let ResUse { status, rusage } = child.wait4()?;
     Ok(Finished {
-        cpu_time,
+        cpu_time: rusage.utime + rusage.stime,
         status: has_ended?.then_some(status),
         stdout: contents(&stdout)?,
         stderr: contents(&stderr)?,
@@ -170,27 +171,6 @@ fn wait(group: Pid, timeout: Duration, should_stop: impl Fn() -> Result<bool>) -
     };
     watch::send(&Message::<()>::WaitingFor(None));
     Ok(has_ended)
-}
-
-/// The standard library's `wait` does not tell a child's CPU time.
-fn reap(child: Pid) -> std::io::Result<(ExitStatus, Duration)> {
-    let mut status = 0;
-    // SAFETY: `rusage` is plain integers, so zero is a valid one, and `wait4` only writes to its
-    // two arguments.
-    let (reaped, usage) = unsafe {
-        let mut usage = std::mem::zeroed::<libc::rusage>();
-        (libc::wait4(child.as_raw_pid(), &mut status, 0, &mut usage), usage)
-    };
-    if reaped < 0 {
-        return Err(std::io::Error::last_os_error());
-    }
-    Ok((ExitStatus::from_raw(status), time_used(&usage)))
-}
-
-fn time_used(usage: &libc::rusage) -> Duration {
-    let duration =
-        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    duration(usage.ru_utime) + duration(usage.ru_stime)
 }
 
 /// Gives the programs that this process starts an ample stack, and no core dump when they trap.
@@ -241,7 +221,9 @@ pub fn cpu_time() -> Duration {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    own_cpu_time() + time_used(&children)
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    own_cpu_time() + duration(children.ru_utime) + duration(children.ru_stime)
 }
 
 /// Lets another thread read the CPU time of the calling one, for as long as that lives.

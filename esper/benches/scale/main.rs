@@ -6,6 +6,7 @@ mod inputs;
 
 use esper_testing::{Cost, cost_of};
 use inputs::PARTS;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -61,9 +62,8 @@ fn main() -> ExitCode {
         "shape", "command", "ms", "ms at 10", "ratio", "MB at 10", "ratio"
     );
     // Children inherit these, so that one which is quadratic fails soon.
-    for (resource, most) in [(libc::RLIMIT_CPU, 10), (libc::RLIMIT_AS, 3 << 30)] {
-        // SAFETY: the pointer is good for the call.
-        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) };
+    for (resource, most) in [(Resource::Cpu, Some(10)), (Resource::As, Some(3 << 30))] {
+        setrlimit(resource, Rlimit { current: most, maximum: most }).unwrap();
     }
     let mut failures = 0;
     for shape in shapes.iter().filter(|shape| shape_names.contains(&shape.name)) {
