@@ -17,6 +17,7 @@ mod gist;
 mod hash;
 mod imported;
 mod inspect;
+mod jobs;
 mod lanes;
 mod linking;
 mod oracle;

@@ -1,7 +1,8 @@
 //! What a run shows, and how a lane can fail.
 
 use crate::gist;
-use esper::ir::{Code, Type, eval, text::Literal};
+use esper::ir::text::{Literal, hex};
+use esper::ir::{Code, Type, eval};
 use esper::vm;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -136,10 +137,10 @@ impl fmt::Display for Outcome {
             .filter(|lines| lines.clone().all(is_plain))
         {
             Some(mut lines) => lines.try_for_each(|line| write!(f, "\n; out: {line}")),
-            None => self.output.chunks(40).try_for_each(|chunk| {
-                f.write_str("\n; out-hex: ")?;
-                chunk.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-            }),
+            None => self
+                .output
+                .chunks(40)
+                .try_for_each(|chunk| write!(f, "\n; out-hex: {}", hex(chunk))),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::jobs;
 use crate::lanes::{table, tools};
 use crate::report::{Summary, counted, printable};
 use crate::validate::candidate::Candidate;
@@ -34,11 +35,6 @@ pub struct Common {
     /// Standard output is taken, so remarks go to standard error.
     #[arg(skip)]
     pub is_quiet: bool,
-}
-
-/// `--jobs`, or else one per core.
-pub fn jobs(given: Option<NonZeroUsize>) -> usize {
-    given.or(std::thread::available_parallelism().ok()).map_or(1, usize::from)
 }
 
 /// What the harness knows of a lane that passed its self-test. The lane itself lives in workers.
@@ -106,7 +102,7 @@ impl Session {
         }
         let names = lanes.iter().map(|lane| lane.name.clone()).collect();
         let setup = Setup::new(config, names, &common.plant, candidate)?;
-        let jobs = jobs(common.jobs);
+        let jobs = jobs::count(common.jobs);
         // A library leaves the terminal and the signals to its caller.
         let (progress, clock) = if setup.is_in_process() {
             (ProgressBar::hidden(), Clock::start())
@@ -175,14 +171,7 @@ impl Session {
             }
             _ => Ok(()),
         };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..self.jobs).map(|_| scope.spawn(job)).collect();
-            let results: Vec<_> = threads
-                .into_iter()
-                .map(|thread| thread.join().expect("jobs do not panic"))
-                .collect();
-            results.into_iter().collect()
-        })
+        jobs::run(self.jobs, job).map(drop)
     }
 
     /// Shares `tasks` out among the workers.

@@ -7,8 +7,8 @@ use crate::compiled::add_main;
 use crate::config::Config;
 use crate::findings::{Store, write_atomically};
 use crate::gate::{Gate, Rules, Side};
+use crate::jobs;
 use crate::report::gate_reports;
-use crate::session;
 use anyhow::{Context, Result, ensure};
 use esper::ir::Target;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -112,7 +112,7 @@ pub fn gate(args: &Args) -> Result<Verdict> {
         out: &out,
         targets: &args.target,
         timeout: args.timeout,
-        jobs: session::jobs(args.jobs),
+        jobs: jobs::count(args.jobs),
         clock: Clock::start().heed_signals()?,
         progress: ProgressBar::new(0)
             .with_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?)

@@ -2,6 +2,7 @@
 
 use super::{Verdict, parse_time};
 use crate::faults::{Fault, catalogue};
+use crate::findings::write_atomically;
 use crate::imported::Generator;
 use crate::session::{Common, Session};
 use crate::strength::{Hunt, Limits, Strength};
@@ -85,8 +86,7 @@ pub fn strength(args: &Args) -> Result<Verdict> {
     let lanes = args.common.lanes.clone().or_else(|| Some(USUAL_LANES.map(Into::into).to_vec()));
     let session = Session::start(&Common { lanes, ..args.common.clone() })?;
     let out = args.out.clone().unwrap_or_else(|| super::default_out("strength"));
-    let cannot_write = || format!("cannot write to {}", out.display());
-    std::fs::create_dir_all(&out).with_context(cannot_write)?;
+    std::fs::create_dir_all(&out).with_context(|| format!("cannot write to {}", out.display()))?;
 
     let (tasks, hunts) = (Vec::from_iter(series.iter().enumerate()), Mutex::new(BTreeMap::new()));
     session.for_each(&tasks, |worker, &(place, &series)| {
@@ -105,7 +105,7 @@ pub fn strength(args: &Args) -> Result<Verdict> {
     let strength = Strength::new(command, lanes, limits, &faults, hunts);
     let json = serde_json::to_string_pretty(&strength)? + "\n";
     for (name, text) in [("strength.json", json), ("strength.md", strength.markdown())] {
-        std::fs::write(out.join(name), text).with_context(cannot_write)?;
+        write_atomically(&out.join(name), &text)?;
     }
     session.say(format!(
         "{}\nthe report is {}",

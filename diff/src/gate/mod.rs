@@ -12,6 +12,7 @@ pub use side::Side;
 pub use verdict::{Class, Judgement, Rules};
 
 use crate::clock::Clock;
+use crate::jobs;
 use anyhow::{Context, Result, ensure};
 use compare::Bench;
 use esper::ir::Target;
@@ -116,11 +117,7 @@ impl Gate<'_> {
             };
             positions.take_while(|&position| position < programs.len()).map(run).collect()
         };
-        let parts: Result<Vec<_>> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..self.jobs).map(|_| scope.spawn(job)).collect();
-            threads.into_iter().map(|thread| thread.join().expect("jobs do not panic")).collect()
-        });
-        let mut results: Vec<_> = parts?.into_iter().flatten().collect();
+        let mut results: Vec<_> = jobs::run(self.jobs, job)?.into_iter().flatten().collect();
         results.sort_by_key(|result| result.0);
         Ok(results.into_iter().map(|result| result.1).collect())
     }

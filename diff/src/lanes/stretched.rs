@@ -14,6 +14,7 @@ pub const CONDITIONAL_REACH: u64 = 1 << 20;
 /// some just reach and some just do not.
 const SLACK: u64 = 160;
 /// The padding is a jump table, with four bytes for each entry and this many entries for each case.
+/// The back end makes no table of fewer cases; the test below fails if it comes to want more.
 const CASE_STRIDE: u64 = 6;
 /// The padding in one executable stays far below what a call can cross.
 const MOST_PADDING: u64 = 16 << 20;
