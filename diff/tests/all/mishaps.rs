@@ -6,19 +6,23 @@ use std::process::Command;
 const LANES: &str = "--jobs 1 --lanes x64,mine --out out";
 const CAMPAIGN: &str = "fuzz --seed 1 --from unit.esp";
 
+/// A lane's `timeout`, where that is on trial and where it must have no say.
+const SHORT: &str = "500ms";
+const AMPLE: &str = "60s";
+
 /// The lane `mine` passes its self-test. Given the unit, it runs `mischief` if `when` holds.
-fn with_tool(when: &str, mischief: &str) -> Folder {
+fn with_tool(when: &str, mischief: &str, timeout: &str) -> Folder {
     let folder = Folder::new();
     let script = format!("grep -qs '>>' \"$2\" && touch met\n{when} && {{ {mischief}; }}");
     folder.script("cc.sh", &format!("[ $1 = -c ] || exit\n{script}\nexec cc \"$@\""));
-    let lane = "[lanes.mine]\nemit = \"c\"\ncommand = [\"./cc.sh\"]\ntimeout = \"500ms\"\n";
+    let lane = format!("[lanes.mine]\nemit = 'c'\ncommand = ['./cc.sh']\ntimeout = '{timeout}'\n");
     folder.write("esper-diff.toml", lane);
     folder.write("unit.esp", SMALL);
     folder
 }
 
-fn once(mischief: &str) -> Folder {
-    with_tool("[ -e met ] && mkdir done 2>/dev/null", mischief)
+fn once(mischief: &str, timeout: &str) -> Folder {
+    with_tool("[ -e met ] && mkdir done 2>/dev/null", mischief, timeout)
 }
 
 #[track_caller]
@@ -34,24 +38,24 @@ fn findings(folder: &Folder) -> Vec<String> {
 
 #[test]
 fn a_tool_that_is_killed_hangs_or_floods_once_is_no_finding() {
-    for (mischief, trace) in [
-        ("kill -KILL $$", "killed by SIGKILL"),
-        ("sleep 100", "its time limit"),
-        ("yes", "printing more than 128 MiB"),
-        // The worker is killed, and its tool lives on.
-        ("sleep 0.3; kill -KILL $PPID; sleep 100", "killed by SIGKILL"),
+    for (mischief, timeout, trace) in [
+        ("kill -KILL $$", AMPLE, "killed by SIGKILL"),
+        ("sleep 100", SHORT, "its time limit"),
+        ("yes", AMPLE, "printing more than 128 MiB"),
+        // The worker is killed once it has told of its tool, which lives on.
+        ("sleep 1; kill -KILL $PPID; sleep 100", AMPLE, "killed by SIGKILL"),
     ] {
-        let folder = once(mischief);
+        let folder = once(mischief, timeout);
         run(&folder, CAMPAIGN, 0).says("1 failure could not be confirmed");
         assert!(folder.read("out/unconfirmed/1.esp").contains(trace), "{mischief}");
-        run(&once(mischief), "run unit.esp", 0).says("runs some files again");
+        run(&once(mischief, timeout), "run unit.esp", 0).says("runs some files again");
     }
 }
 
 #[test]
 fn a_tool_that_breaks_for_good_stops_the_work_and_loses_no_finding() {
     for mischief in ["rm \"$0\"; exit 127", "exit 127", "kill -KILL $$", "sleep 100"] {
-        let folder = with_tool("[ -e met ]", mischief);
+        let folder = with_tool("[ -e met ]", mischief, SHORT);
         run(&folder, &format!("{CAMPAIGN} --plant narrow-shift"), 2).says("--resume out");
         assert_eq!(findings(&folder), ["mismatch / x64 / shr.s"], "{mischief}");
 
@@ -59,7 +63,8 @@ fn a_tool_that_breaks_for_good_stops_the_work_and_loses_no_finding() {
         folder.run("fuzz --resume out", 1);
         assert_eq!(findings(&folder), ["mismatch / x64 / shr.s"], "{mischief}");
 
-        let ran = run(&with_tool("[ -e met ]", mischief), "run unit.esp --plant narrow-shift", 2);
+        let ran =
+            run(&with_tool("[ -e met ]", mischief, SHORT), "run unit.esp --plant narrow-shift", 2);
         assert!(!ran.says("mismatch in x64").stdout.contains("in mine"), "{mischief}");
     }
 }
@@ -67,7 +72,8 @@ fn a_tool_that_breaks_for_good_stops_the_work_and_loses_no_finding() {
 #[test]
 fn a_campaign_that_is_suspended_sees_no_hang() {
     let both = "$PPID $(cut -d ' ' -f 4 /proc/$PPID/stat)";
-    let folder = once(&format!("both=\"{both}\"; kill -STOP $both; sleep 2; kill -CONT $both"));
+    let folder =
+        once(&format!("both=\"{both}\"; kill -STOP $both; sleep 2; kill -CONT $both"), SHORT);
     run(&folder, &format!("{CAMPAIGN} --time 1s --plant narrow-shift"), 1);
     assert!(folder.path("done").exists());
     assert_eq!(findings(&folder), ["mismatch / x64 / shr.s"]);
@@ -79,11 +85,14 @@ fn a_tool_that_waits_for_a_core_does_not_hang() {
     if !has("taskset") {
         return;
     }
-    // For 1.5 s it shares a core with 12 others, which are in process groups of their own.
+    // For 1.5 s it shares a core with 12 others, which are in process groups of their own. They
+    // are no children of the tool, whose time would count as its own once they had ended.
     let folder = once(
         "taskset -pc $(cut -d ' ' -f 39 /proc/$$/stat) $$ >/dev/null
-         for _ in $(seq 12); do timeout 1.5 sh -c 'while :; do :; done' & done
-         while read -r _ _ state _ 2>/dev/null </proc/$!/stat && [ $state != Z ]; do :; done",
+         spin='until [ -e over ]; do :; done'
+         (for _ in $(seq 12); do timeout 60 sh -c \"$spin\" & done; { sleep 1.5; touch over; } &)
+         eval \"$spin\"",
+        SHORT,
     );
     run(&folder, CAMPAIGN, 0);
     assert!(folder.path("done").exists());
@@ -130,7 +139,7 @@ fn a_full_disk_leaves_only_whole_findings() {
 #[test]
 fn a_full_disk_for_temporary_files_is_an_error_and_no_finding() {
     for command in [CAMPAIGN, "run unit.esp", "triage unit.esp"] {
-        let folder = once("cat /dev/zero >disk/filler");
+        let folder = once("cat /dev/zero >disk/filler", AMPLE);
         let script = format!(
             "TMPDIR=$PWD/disk \"$0\" {command} {LANES}; status=$?; ls -A disk >left; exit $status"
         );

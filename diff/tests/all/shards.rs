@@ -1,7 +1,7 @@
 //! Campaigns in parts: `--shard`, `--resume`, `merge` and `--from`.
 
 use crate::{Folder, SMALL, gists};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 use std::process::Stdio;
 use std::time::Duration;
@@ -32,11 +32,18 @@ fn stop(
     let mut command = folder.command(&format!("{arguments} --out {out}"));
     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
     let file = format!("{out}/campaign.json");
-    while !(folder.path(&file).exists() && is_far_enough(&folder.json(&file))) {
-        assert!(child.try_wait().unwrap().is_none(), "it ended before it could be stopped");
+    let pid = Pid::from_child(&child);
+    loop {
+        // It is not reaped, and is looked at first: it may pass the mark and end at any moment.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_ended = waitid(WaitId::Pid(pid), peek).unwrap().is_some();
+        if folder.path(&file).exists() && is_far_enough(&folder.json(&file)) {
+            break;
+        }
+        assert!(!has_ended, "it ended before it could be stopped");
         std::thread::sleep(Duration::from_millis(1));
     }
-    kill_process(Pid::from_child(&child), signal).unwrap();
+    kill_process(pid, signal).unwrap();
     child.wait().unwrap();
 }
 

@@ -4,6 +4,7 @@ use super::{Folder, corpus};
 use esper::ir::{BinaryOp, Block, Function, Linkage, Op, Terminator, Type, UnaryOp, Unit};
 use esper::opt::{self, Editor};
 use esper_diff::validate::{Pass, Rejection, Report, Validation, Verdict};
+use std::time::Duration;
 
 fn validation(pass: impl Pass) -> Validation {
     Validation::new(pass).lanes(&["x64"])
@@ -97,14 +98,14 @@ fn a_panic_and_a_hang_each_get_their_verdict() {
 
     // It ends in the end, so that its thread does not slow down the other tests.
     let spins = |unit: &mut Unit| {
-        let start = thread_cpu_seconds();
-        while has_bitrev(unit) && thread_cpu_seconds() < start + 2 {}
+        let end = thread_cpu_time() + Duration::from_secs(3);
+        while has_bitrev(unit) && thread_cpu_time() < end {}
     };
     assert_eq!(rejection(validation(spins)).problem, "it hangs");
 }
 
-fn thread_cpu_seconds() -> i64 {
-    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).tv_sec
+fn thread_cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
 #[test]
