@@ -102,7 +102,9 @@ fn the_vm_is_blamed_when_independent_lanes_outvote_it() {
 fn without_outside_tools_the_built_in_lanes_still_run() {
     let folder = Folder::new();
     let bare = |arguments| finish(folder.command(arguments).env("PATH", ""));
-    bare("fuzz --units 8 --out out").expect_status(0).says("gcc is missing (apt install gcc)");
+    bare("fuzz --seed 1 --units 8 --out out")
+        .expect_status(0)
+        .says("gcc is missing (apt install gcc)");
     assert_eq!(folder.json("out/summary.json")["lanes"]["x64-opt"]["units"], 8);
     bare("fuzz --units 8 --lanes c").expect_status(2).says("cannot run c");
     bare("lanes").expect_status(0).says("apt install clang-22").says("apt install wine wine64");

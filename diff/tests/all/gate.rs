@@ -170,7 +170,7 @@ fn a_side_that_does_not_work_is_named() {
     folder.write("hangs.esp", SMALL);
     folder.run("gate --base ./absent --candidate ./base hangs.esp", 2).says("--base: cannot start");
     folder.run("gate --base ./candidate --candidate ./base hangs.esp", 2).says("makes no object");
-    gate(&folder, "hangs.esp --units 1 --timeout 1s --behaviour-only", 1)
+    gate(&folder, "hangs.esp --seed 1 --units 1 --timeout 1s --behaviour-only", 1)
         .says("IR: stopped at its time limit");
     assert_eq!(classes(&folder), ["generated/0.esp newly-failing", "hangs.esp newly-failing"]);
     folder.run("run out/generated/0.esp --lanes vm", 0);

@@ -29,15 +29,15 @@ echo 'int main() { return 0; }' >hello.c && echo 'int util;' >util.c
 echo '(module (func (export "f"))) (assert_return (invoke "f"))' >tests.wast
 "#;
 
-/// Options that keep a command short, for the lines that do not have them.
+/// Options that keep a command short and the same every time, for the lines that do not have them.
 const ABRIDGED: [(&str, &[&str]); 7] = [
     ("strength", &["--units 64"]),
-    ("fuzz", &["--lanes x64-opt", "--units 8"]),
+    ("fuzz", &["--lanes x64-opt", "--units 8", "--seed 1"]),
     ("validate", &["--lanes x64", "--units 200", "--seed 1"]),
     ("run", &["--lanes x64-opt"]),
     ("triage", &["--lanes x64-opt"]),
     ("reduce", &["--lanes x64", "--plant narrow-shift"]),
-    ("gate", &["--units 2", "--tolerance 100000"]),
+    ("gate", &["--units 2", "--seed 1", "--tolerance 100000"]),
 ];
 
 struct Block<'a> {
@@ -58,6 +58,10 @@ fn blocks<'a>(name: &str, page: &'a str) -> Vec<Block<'a>> {
 }
 
 fn abridged(line: &str) -> String {
+    // A campaign that is resumed has its options already.
+    if line.contains("--resume") {
+        return line.to_owned();
+    }
     let long = Regex::new(r" --(time \S+|units \d{4,})").unwrap();
     let mut line = long.replace_all(line, "").into_owned();
     for (command, options) in ABRIDGED {

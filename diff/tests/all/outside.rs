@@ -49,6 +49,6 @@ fn a_lane_that_cannot_work_is_an_error_and_no_finding() {
 
     let folder =
         with_compiler("[ -e used ] && { echo 'No space left on device' >&2; exit 1; }; touch used");
-    folder.run("fuzz --units 8 --lanes mine --out out", 2).says("has stopped working");
+    folder.run("fuzz --seed 1 --units 8 --lanes mine --out out", 2).says("has stopped working");
     assert_eq!(folder.json("out/summary.json")["findings"], serde_json::json!([]));
 }

@@ -141,10 +141,12 @@ fn a_broken_command_is_told_apart() {
         ("sed s/%x:/%y:/", 1, "its output does not verify"),
         ("cat; echo global private \\$g$$: i8 = 0", 1, "two outputs for one input"),
     ] {
-        folder.run(&format!("validate --lanes x64 --pass-cmd '{command}'"), status).says(said);
+        folder
+            .run(&format!("validate --seed 1 --lanes x64 --pass-cmd '{command}'"), status)
+            .says(said);
     }
     folder
-        .run("validate --lanes x64 --pass-cmd 'sleep 60' --timeout 200ms", 1)
+        .run("validate --seed 1 --lanes x64 --pass-cmd 'sleep 60' --timeout 200ms", 1)
         .says("command hangs");
     folder.run("validate --pass dec", 2).says("dce");
     folder.run("validate --pass dce --lanes x64 --plant bare-shift", 2).says("planted in strength");
