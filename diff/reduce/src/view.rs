@@ -84,20 +84,6 @@ impl View {
         self.program.runs.iter().any(|run| run.entry == function)
     }
 
-    /// The symbols whose address is taken. Their signatures have to stay.
-    pub fn addressed(&self) -> SecondaryMap<Symbol, bool> {
-        let mut addressed = SecondaryMap::new();
-        for (_, global) in self.program.unit.decls.globals() {
-            global.init.each_symbol(&mut |symbol| addressed[symbol] = true);
-        }
-        for (_, body, inst) in self.insts() {
-            if let Op::Addr(symbol) = body[inst] {
-                addressed[symbol] = true;
-            }
-        }
-        addressed
-    }
-
     pub fn calls_extern(&self, body: &Function, inst: Value) -> bool {
         matches!(body[inst], Op::Call(call)
             if matches!(body[call].callee, Callee::Direct(f) if self.program.unit.body(f).is_none()))

@@ -1,9 +1,9 @@
 //! Other shapes for the same flow of control and of values.
 
 use super::Dice;
-use esper::ir::entity::{EntitySet, SecondaryMap};
+use esper::ir::entity::SecondaryMap;
 use esper::ir::{
-    Block, Callee, CompareOp, DeclKind, Edge, Function, Linkage, Op, Symbol, Terminator, Type, Unit,
+    Block, Callee, CompareOp, DeclKind, Edge, Function, Linkage, Op, Terminator, Type, Unit,
 };
 use fastrand::Rng;
 use std::mem::take;
@@ -135,23 +135,9 @@ pub fn permute_block_parameters(unit: &mut Unit, dice: &mut Dice) {
     }
 }
 
-fn addressed_symbols(unit: &Unit) -> EntitySet<Symbol> {
-    let mut addressed = EntitySet::new();
-    for (symbol, _) in unit.decls.globals() {
-        unit.each_reference(symbol, |target| _ = addressed.insert(target));
-    }
-    for (_, function) in unit.functions() {
-        addressed.extend(function.insts().filter_map(|inst| match function[inst] {
-            Op::Addr(target) => Some(target),
-            _ => None,
-        }));
-    }
-    addressed
-}
-
 /// Of the functions whose callers are all known.
 pub fn permute_function_parameters(unit: &mut Unit, dice: &mut Dice) {
-    let (addressed, mut seeds) = (addressed_symbols(unit), SecondaryMap::new());
+    let (addressed, mut seeds) = (unit.addressed_symbols(), SecondaryMap::new());
     for symbol in unit.decls.symbols().keys() {
         let decl = &unit.decls[symbol];
         if decl.is_function() && decl.linkage == Linkage::Private && !addressed.contains(symbol) {

@@ -3,7 +3,7 @@
 use crate::{
     Callee, Code, Decls, Diagnostic, Diagnostics, Function, Op, Sink, Symbol, Target, Terminator,
 };
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntitySet, SecondaryMap};
 use std::{fmt, sync::Arc};
 
 /// Declarations, and a body for each function that is not extern. `Display` prints the text form.
@@ -67,6 +67,21 @@ impl Unit {
                 visit(callee);
             }
         }
+    }
+
+    /// The symbols whose address is taken, so that not all their users can be known.
+    pub fn addressed_symbols(&self) -> EntitySet<Symbol> {
+        let mut addressed = EntitySet::new();
+        for (_, global) in self.decls.globals() {
+            global.init.each_symbol(&mut |symbol| _ = addressed.insert(symbol));
+        }
+        for (_, function) in self.functions() {
+            addressed.extend(function.insts().filter_map(|inst| match function[inst] {
+                Op::Addr(symbol) => Some(symbol),
+                _ => None,
+            }));
+        }
+        addressed
     }
 
     /// Whether any function has an `invoke`, `throw`, `resume` or `catch`.

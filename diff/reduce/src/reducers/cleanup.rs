@@ -87,9 +87,9 @@ pub(super) fn drop_unused_symbols(view: &View) -> Vec<Edit> {
 }
 
 pub(super) fn drop_unused_parameters(view: &View) -> Vec<Edit> {
-    let addressed = view.addressed();
+    let addressed = view.program.unit.addressed_symbols();
     let mut edits = Vec::new();
-    for (f, body) in view.functions().filter(|&(f, _)| !addressed[f]) {
+    for (f, body) in view.functions().filter(|&(f, _)| !addressed.contains(f)) {
         let mut is_used = SecondaryMap::<Value, bool>::with_capacity(body.value_count());
         body.each_use(|value| is_used[value] = true);
         for index in (0..body.params().len()).filter(|&index| !is_used[body.params()[index]]) {

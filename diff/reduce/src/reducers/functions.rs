@@ -53,9 +53,9 @@ pub(super) fn enter_directly(view: &View) -> Vec<Edit> {
 }
 
 pub(super) fn drop_results(view: &View) -> Vec<Edit> {
-    let addressed = view.addressed();
+    let addressed = view.program.unit.addressed_symbols();
     let mut edits = Vec::new();
-    for (f, _) in view.functions().filter(|&(f, _)| !addressed[f]) {
+    for (f, _) in view.functions().filter(|&(f, _)| !addressed.contains(f)) {
         let count = view.program.unit.decls.signature(f).results.len();
         edits.extend((0..count).map(|index| edit(move |draft| drop_result(draft, f, index))));
     }
@@ -95,9 +95,9 @@ fn drop_result(draft: &mut Draft, f: Symbol, index: usize) {
 
 /// Calls a function of the same signature by name, in place of a pointer.
 pub(super) fn call_directly(view: &View) -> Vec<Edit> {
-    let (addressed, decls) = (view.addressed(), &view.program.unit.decls);
+    let (addressed, decls) = (view.program.unit.addressed_symbols(), &view.program.unit.decls);
     let mut edits = Vec::new();
-    for target in decls.symbols().keys().filter(|&symbol| addressed[symbol]) {
+    for target in decls.symbols().keys().filter(|&symbol| addressed.contains(symbol)) {
         for (f, body) in view.functions() {
             for call in body.placed_calls() {
                 if let Callee::Indirect(signature, _) = body[call].callee

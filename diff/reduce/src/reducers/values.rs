@@ -32,13 +32,13 @@ pub(super) fn replace_others_by_constants(view: &View) -> Vec<Edit> {
 
 /// Passes a value in from outside. Unlike a constant, that gives an optimiser nothing to fold.
 pub(super) fn replace_by_parameters(view: &View) -> Vec<Edit> {
-    let addressed = view.addressed();
+    let addressed = view.program.unit.addressed_symbols();
     let constants =
         view.insts().filter(|&(f, body, v)| body.constant(v).is_some() && view.is_entry(f));
     let mut edits = Vec::new();
     for (f, body, value) in constants.chain(view.computed()) {
         let (ty, bits) = (body.ty(value), view.stand_in(f, body, value));
-        if addressed[f] || ty == Type::Ptr || body.params().contains(&value) {
+        if addressed.contains(f) || ty == Type::Ptr || body.params().contains(&value) {
             continue;
         }
         edits.push(edit(move |draft| {
