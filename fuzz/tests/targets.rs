@@ -1,7 +1,9 @@
-//! Each target as an ordinary test: its seeds, then a second of seeded mutations.
+//! Each target as an ordinary test: its seeds, then seeded mutations.
 
 use esper_fuzz::{Seeds, TARGETS, Target, find};
-use std::time::{Duration, Instant};
+
+/// A count and not a time, so that a quicker machine tries no input that a slower one has not.
+const MUTANTS: usize = 1000;
 
 /// The seeds, and then mutants of them without end.
 fn inputs(target: &Target) -> (Vec<Vec<u8>>, impl Iterator<Item = Vec<u8>>) {
@@ -24,8 +26,7 @@ fn inputs(target: &Target) -> (Vec<Vec<u8>>, impl Iterator<Item = Vec<u8>>) {
 fn each_target_passes_its_seeds_and_their_mutants() {
     for target in TARGETS {
         let (check, (seeds, mutants)) = ((target.prepare)(&[]).unwrap(), inputs(target));
-        let end = Instant::now() + Duration::from_secs(1);
-        let mutants = mutants.take_while(|_| Instant::now() < end);
+        let mutants = mutants.take(MUTANTS);
         for (index, input) in seeds.into_iter().chain([Vec::new()]).chain(mutants).enumerate() {
             check(&input).unwrap_or_else(|error| panic!("{} on {index}: {error:#}", target.name));
         }
