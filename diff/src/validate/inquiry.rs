@@ -22,6 +22,9 @@ use std::time::Duration;
 /// How long confirming may go on after the clock has stopped.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// A pass that varies can give one output several times in a row, which must not cost its reduction.
+const TRIES_IF_IT_VARIES: usize = 8;
+
 /// A specimen on which something went wrong.
 #[derive(Clone)]
 pub struct Suspect {
@@ -162,8 +165,11 @@ fn reduced(session: &Session, candidate: &Candidate, suspect: &Suspect) -> Resul
     let mut reduction =
         Reduction { session, worker: &mut worker, best: suspect.clone(), error: None };
     reduction.reduce(suspect.specimen.source.case()?.0.program);
+    let tries =
+        if suspect.flaw.failure.kind == Kind::Nondeterminism { TRIES_IF_IT_VARIES } else { 1 };
     for specimen in [reduction.best.specimen.clone(), suspect.specimen.clone()] {
-        if let Some(flaw) = reduction.flaw_of(&specimen, Purpose::Explain) {
+        if let Some(flaw) = (0..tries).find_map(|_| reduction.flaw_of(&specimen, Purpose::Explain))
+        {
             return Ok(Suspect { specimen, flaw, ..suspect.clone() });
         }
     }
@@ -205,7 +211,7 @@ pub fn investigate(
     let backend = lane.as_deref().and_then(|lane| session.lane(lane)).map(|lane| &lane.backend);
     let blame = backend.or(flaw.blame.as_ref()).map_or(candidate.name(), String::as_str).to_owned();
     let rule = flaw.rule.clone().unwrap_or_else(|| flaw.problem.clone());
-    let signature = Signature { blame: blame.clone(), rule: rule.clone(), ..Signature::default() };
+    let signature = Signature::exact(&blame, &rule);
     let lane = lane.unwrap_or_else(|| REFERENCE.to_owned());
     let call = flaw
         .failure

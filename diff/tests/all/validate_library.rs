@@ -4,6 +4,7 @@ use super::{Folder, corpus};
 use esper::ir::{BinaryOp, Block, Function, Linkage, Op, Terminator, Type, UnaryOp, Unit};
 use esper::opt::{self, Editor};
 use esper_diff::validate::{Pass, Rejection, Report, Validation, Verdict};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 fn validation(pass: impl Pass) -> Validation {
@@ -86,6 +87,22 @@ fn a_wrong_rule_is_named_reduced_and_stored() {
     assert_eq!(folder.json("out/summary.json")["validation"]["verdict"], "invalid");
     let again = validation(pass).corpus(found.folder.unwrap().join("reduced.esp")).units(0);
     assert_eq!(rejection(again).problem, found.problem);
+}
+
+#[test]
+fn a_pass_that_varies_only_at_times_keeps_its_reduction() {
+    const PERIOD: usize = 10;
+    for start in 0..PERIOD {
+        let calls = AtomicUsize::new(start);
+        let varies = move |unit: &mut Unit| {
+            if has_bitrev(unit) && calls.fetch_add(1, Relaxed).is_multiple_of(PERIOD) {
+                functions(unit).for_each(|f| _ = f.append(Block::ENTRY, Op::Nop, &[]));
+            }
+        };
+        let found = rejection(validation(varies));
+        assert_eq!(found.problem, "it gives two outputs for one input");
+        assert!(found.before.lines().count() < 40, "from {start}: {found}");
+    }
 }
 
 #[test]
