@@ -10,6 +10,7 @@ mod clock;
 mod commands;
 mod compiled;
 mod config;
+mod cpu;
 mod faults;
 mod findings;
 mod gate;
@@ -40,6 +41,5 @@ pub use commands::main;
 // For the benchmarks and the coverage-guided targets.
 #[doc(hidden)]
 pub use {
-    case::Case, compiled::add_main, faults::FAULTS, faults::Fault, process::cpu_time,
-    worker::InProcess,
+    case::Case, compiled::add_main, cpu::cpu_time, faults::FAULTS, faults::Fault, worker::InProcess,
 };

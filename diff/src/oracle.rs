@@ -1,8 +1,8 @@
 //! Asks the checked VM what each run must show.
 
 use crate::case::{Case, case_text};
+use crate::cpu::thread_cpu_time;
 use crate::outcome::{Ending, Failure, Outcome};
-use crate::process::thread_cpu_time;
 use crate::settings::Settings;
 use esper::ir::{Code, Op, Terminator, Type, Unit};
 use esper::vm::{Limits, Reason, Vm};

@@ -3,6 +3,7 @@
 use super::Verdict;
 use super::files::{self, CaseFile, Contents, Support};
 use crate::clock::Clock;
+use crate::cpu;
 use crate::findings::{Investigator, Sighting, write_atomically};
 use crate::lanes::table::REFERENCE;
 use crate::oracle::with_expectations;
@@ -64,7 +65,7 @@ impl Output<'_> {
         let (before, after) = (original.unit.instruction_count(), best.unit.instruction_count());
         eprintln!(
             "reduced from {before} instructions to {after} in {:.2} CPU s{note}",
-            process::cpu_time().as_secs_f64()
+            cpu::cpu_time().as_secs_f64()
         );
         self.error.map_or(Ok(Verdict::Clean), Err)
     }

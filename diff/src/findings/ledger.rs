@@ -7,6 +7,7 @@
 use super::checkpoint::{self, Progress, Stored};
 use super::signature::operations;
 use super::{Checkpoint, Finding, FindingEntry, Investigator, Origin, Plan, Sighting, Store};
+use crate::cpu;
 use crate::process;
 use crate::report::Summary;
 use crate::session::Session;
@@ -223,7 +224,7 @@ impl<'a> Ledger<'a> {
         // The system counts a worker's time only once it has ended.
         let in_lanes = summary.lanes.values().map(|tally| tally.cpu_seconds).sum();
         summary.cpu_seconds =
-            (self.earlier_cpu_seconds + process::cpu_time().as_secs_f64()).max(in_lanes);
+            (self.earlier_cpu_seconds + cpu::cpu_time().as_secs_f64()).max(in_lanes);
         summary.seconds = self.seconds();
     }
 

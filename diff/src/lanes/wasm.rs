@@ -2,8 +2,8 @@
 
 use super::{Engine, Listing, Outcomes, Subject, Trouble, WasmBackend};
 use crate::compiled::combine;
+use crate::cpu::thread_cpu_time;
 use crate::outcome::{Ending, Failure, Kind, Outcome};
-use crate::process::thread_cpu_time;
 use crate::settings::Settings;
 use esper::emit::wasm::{MEMORY, STACK_POINTER, STACK_SIZE, export_name};
 use esper::ir::{Code, CodegenOptions, Diagnostics, Signature, Target, Type, Unit, abi};

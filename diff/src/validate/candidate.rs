@@ -2,6 +2,7 @@
 
 use super::Pass;
 use super::messages::{Flaw, Stop};
+use crate::cpu;
 use crate::faults::Planted;
 use crate::outcome::{Failure, Kind};
 use crate::process::{self, Finished};
@@ -62,7 +63,7 @@ impl Candidate {
 
     /// A clock that counts the CPU time of [`apply`](Self::apply).
     pub fn cpu_time(&self) -> Duration {
-        if self.pass().is_some() { process::thread_cpu_time() } else { process::cpu_time() }
+        if self.pass().is_some() { cpu::thread_cpu_time() } else { cpu::cpu_time() }
     }
 
     /// What it makes of `unit`, which may not verify.

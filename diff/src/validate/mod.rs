@@ -162,7 +162,7 @@ fn complete(summary: &mut Summary, report: &Report, findings: &[Finding], sessio
     summary.findings = findings.iter().map(|finding| finding.entry.clone()).collect();
     summary.validation = Some(report.clone());
     summary.seconds = session.clock.elapsed().as_secs_f64();
-    summary.cpu_seconds = crate::process::cpu_time().as_secs_f64();
+    summary.cpu_seconds = crate::cpu::cpu_time().as_secs_f64();
     summary.finish(session, findings.len());
 }
 

@@ -6,6 +6,7 @@ use super::varied::Variants;
 use super::{assay, explain, watch};
 use crate::case::Case;
 use crate::compiled::wine;
+use crate::cpu;
 use crate::lanes::{Lane, table};
 use crate::oracle::Operations;
 use crate::outcome::Kind;
@@ -91,9 +92,9 @@ fn reply(answer: Result<impl Serialize>) {
 }
 
 fn timed(work: impl FnOnce() -> Result<Report>) -> Result<Report> {
-    let start = process::cpu_time();
+    let start = cpu::cpu_time();
     let mut report = work()?;
-    report.tally.cpu_seconds = (process::cpu_time() - start).as_secs_f64();
+    report.tally.cpu_seconds = (cpu::cpu_time() - start).as_secs_f64();
     Ok(report)
 }
 

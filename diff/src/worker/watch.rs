@@ -3,8 +3,8 @@
 //! It is per thread, since a library's workers are threads of the calling process.
 
 use super::protocol::Message;
+use crate::cpu;
 use crate::outcome::{Failure, Kind};
-use crate::process;
 use serde::Serialize;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
@@ -46,7 +46,7 @@ pub fn start(line: UnixStream, on_hang: impl FnOnce() + Send + 'static) {
     static HOOK: Once = Once::new();
     HOOK.call_once(catch_messages);
     set_budget(Duration::from_secs(60));
-    let (watch, cpu_time) = (WATCH.with(Arc::downgrade), process::clock_of_this_thread());
+    let (watch, cpu_time) = (WATCH.with(Arc::downgrade), cpu::clock_of_this_thread());
     std::thread::spawn(move || wait_for_a_hang(&watch, cpu_time).map(|()| on_hang()));
 }
 
