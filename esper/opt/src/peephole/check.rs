@@ -21,7 +21,7 @@ pub(crate) fn try_rule(checker: &mut Checker) {
     };
     let patterns = unary.map(|head| (FOLD, head, vec![a.clone()])).chain(binary.flat_map(with_two));
     for (_, head, operands) in patterns.filter(|pattern| pattern.0 == name) {
-        try_pattern(checker, &Term::Node(head, operands), |before, inst, after| {
+        try_pattern(checker, &Term::Node(head, operands.into()), |before, inst, after| {
             let second = Node::of(before, inst).operands[1];
             let (_, op) = with_constant_first(before, inst, second)?;
             after[inst] = op;
@@ -167,9 +167,9 @@ impl Instance {
 #[test]
 fn a_rule_that_is_wrong_for_one_operand_is_refuted() {
     let x = || Term::Variable(0);
-    let negated = Term::Node(UnaryOp::Neg.into(), vec![x()]);
-    let pattern = Term::Node(CompareOp::LtS.into(), vec![negated, Term::Literal(0)]);
-    let replacement = Term::Node(CompareOp::GtS.into(), vec![x(), Term::Literal(0)]);
+    let negated = Term::Node(UnaryOp::Neg.into(), [x()].into());
+    let pattern = Term::Node(CompareOp::LtS.into(), [negated, Term::Literal(0)].into());
+    let replacement = Term::Node(CompareOp::GtS.into(), [x(), Term::Literal(0)].into());
     let mut checker = Checker::new("wrong", Depth::Quick);
     try_row(&mut checker, &Rule { name: "wrong", pattern, guard: None, replacement });
     let found = checker.found.counterexample.unwrap();

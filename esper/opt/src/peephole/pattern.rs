@@ -2,6 +2,7 @@
 
 use crate::editor::{Editor, source};
 use esper_ir::{BinaryOp, CompareOp, ConvertOp, Function, Op, Type, UnaryOp, Value};
+use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 
 /// An operation without its operands.
@@ -131,7 +132,8 @@ pub(super) enum Term {
     Constant(usize),
     /// These bits, cut to the type.
     Literal(i64),
-    Node(Head, Vec<Term>),
+    /// The operands are shared, since every process that optimises first copies the whole table.
+    Node(Head, Arc<[Term]>),
     /// In a replacement: a constant, cut to the type.
     Computed(Formula<i128>),
     /// As a replacement: no instruction.
@@ -151,18 +153,23 @@ impl Term {
         if let Term::Node(_, operands) = self { operands } else { &[] }
     }
 
-    /// This pattern with each commutative node both ways round, constants staying on the right.
-    fn commuted(&self) -> Vec<Term> {
-        let Term::Node(head, operands) = self else { return vec![self.clone()] };
-        let mut lists = vec![Vec::new()];
-        for operand in operands {
-            let forms = operand.commuted();
-            let extended =
-                |list: &Vec<Term>, form: &Term| [list, std::slice::from_ref(form)].concat();
-            lists = lists.iter().flat_map(|list| forms.iter().map(|f| extended(list, f))).collect();
+    /// This pattern, and then the others with each commutative node both ways round. Constants stay
+    /// on the right.
+    fn commuted(&self) -> SmallVec<[Term; 2]> {
+        let Term::Node(head, operands) = self else { return smallvec![self.clone()] };
+        let mut lists: SmallVec<[_; 2]> = smallvec![operands.clone()];
+        for (index, operand) in operands.iter().enumerate().rev() {
+            let count = lists.len();
+            for form in operand.commuted().into_iter().skip(1) {
+                for known in 0..count {
+                    let mut list = lists[known].clone();
+                    Arc::make_mut(&mut list)[index] = form.clone();
+                    lists.push(list);
+                }
+            }
         }
         if head.is_commutative() && operands[1].head() != Some(Head::Constant) {
-            lists.extend(lists.clone().into_iter().map(|list| list.into_iter().rev().collect()));
+            lists.extend(lists.clone().iter().map(|list| list.iter().rev().cloned().collect()));
         }
         lists.into_iter().map(|list| Term::Node(*head, list)).collect()
     }

@@ -33,7 +33,7 @@ macro_rules! term {
     ($facts:tt $number:literal) => { Term::Literal($number) };
     ($facts:tt { $bits:expr }) => { Term::Computed(formula!($facts $bits)) };
     ($facts:tt ($head:ident $($operand:tt)*)) => {
-        Term::Node(Head::from($head), vec![$(term!($facts $operand)),*])
+        Term::Node(Head::from($head), Arc::new([$(term!($facts $operand)),*]))
     };
 }
 
