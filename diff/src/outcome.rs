@@ -71,6 +71,11 @@ impl Outcome {
         Outcome { output, ending, heap_counts: None }
     }
 
+    /// For a run that was comparable before its unit was changed: the two now differ, and say why.
+    pub fn note_incomparable(&mut self, reason: vm::Reason) {
+        self.output.extend(format!("(not comparable any more: {reason})\n").bytes());
+    }
+
     pub fn of_vm(outcome: vm::Outcome, results: &[Type]) -> Outcome {
         let value = |(&ty, observed)| match observed {
             vm::Observed::Bits(bits) => Value::Bits(ty, bits),

@@ -80,7 +80,7 @@ pub fn rerun(vm: &mut Vm, unit: &Unit, run: &Run) -> Outcome {
     if outcome.ending == Ending::Failed(Code::ExecStepLimit) {
         outcome.ending = Ending::Hung;
     } else if let Some(reason) = unspecified {
-        outcome.output.extend(format!("(not comparable any more: {reason})\n").bytes());
+        outcome.note_incomparable(reason);
     }
     outcome
 }

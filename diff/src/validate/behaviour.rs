@@ -68,7 +68,7 @@ fn check_run(
         }
         (_, Ending::Failed(code), _) => format!("new undefined behaviour ({code})"),
         (_, _, Some(reason)) => {
-            actual.output.extend(format!("(not comparable any more: {reason})\n").bytes());
+            actual.note_incomparable(reason);
             "a run comes to depend on something unspecified".to_owned()
         }
         (Ending::Trapped, Ending::Trapped, _) => "a run prints something else".to_owned(),
