@@ -148,9 +148,10 @@ impl Decls {
         Ok(name)
     }
 
-    /// `name` if no symbol has it, else `name.N`.
+    /// `name` if no symbol has it, else `name.N`; or `llvm_N`, since `llvm.N` is reserved.
     pub fn unused_name(&self, name: &str) -> String {
-        let numbered = (self.symbols.len()..).map(|number| format!("{name}.{number}"));
+        let joint = if name == "llvm" { '_' } else { '.' };
+        let numbered = (self.symbols.len()..).map(|number| format!("{name}{joint}{number}"));
         let mut candidates = std::iter::once(name.to_owned()).chain(numbered);
         candidates.find(|candidate| self.find(candidate).is_none()).expect("numbers do not run out")
     }

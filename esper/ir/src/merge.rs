@@ -81,7 +81,7 @@ impl Unit {
         errors.or(moved.symbols)
     }
 
-    /// The symbol that `incoming` becomes, and whether its definition is the one to keep.
+    /// The symbol that `incoming` becomes, and whether it replaces what that symbol was.
     fn resolve(
         &mut self,
         incoming: &Decl,
@@ -115,6 +115,11 @@ impl Unit {
             _ if !agrees => Err("has another type in an earlier unit"),
             (Linkage::Export, Linkage::Export) => Err("is defined in an earlier unit too"),
             (_, Linkage::Export) | (Linkage::Extern, Linkage::Weak) => Ok(true),
+            // One unit's promise not to write to a global does not bind the other.
+            (Linkage::Extern, Linkage::Extern) => {
+                Ok(incoming.global().is_some_and(|global| !global.is_const)
+                    && decls[existing].global().is_some_and(|global| global.is_const))
+            }
             _ => Ok(false),
         };
         if wins == Ok(true) {

@@ -61,6 +61,22 @@ fn merging_resolves_externs_weak_and_private_symbols() {
 }
 
 #[test]
+fn a_merged_extern_is_const_only_if_every_unit_says_so() {
+    let (reader, writer) = ("global extern const $x: i32", "global extern $x: i32");
+    for (texts, expected) in
+        [([reader, writer], writer), ([writer, reader], writer), ([reader, reader], reader)]
+    {
+        assert_eq!(merge(texts.map(unit)).unwrap().to_string(), format!("esper 1\n\n{expected}\n"));
+    }
+}
+
+#[test]
+fn merging_gives_no_private_symbol_a_reserved_name() {
+    let merged = merge(["global private $llvm: i8 = 1"; 2].map(unit)).unwrap();
+    assert!(merged.decls.find("llvm_1").is_some());
+}
+
+#[test]
 fn merging_reports_every_conflict() {
     let first = "global $a: i8 = 1\nfunc extern $f(i32)\nglobal extern $g: i16\nglobal weak $t: [1 x i8] = zero";
     let second =
