@@ -57,7 +57,7 @@ impl Display for Name<'_> {
         };
         write!(f, "{letter}{number}")?;
         match self.text.filter(|text| is_telling(text)) {
-            Some(text) => write!(f, "_{}", identifier(&text[..text.len().min(LONGEST)])),
+            Some(text) => write!(f, "_{}", identifier(&text[..text.floor_char_boundary(LONGEST)])),
             None => Ok(()),
         }
     }
@@ -69,17 +69,18 @@ pub fn is_telling(name: &str) -> bool {
         || !name.ends_with(|c: char| c.is_ascii_digit())
 }
 
-/// `name` with an underscore for each dot.
+/// `name` with an underscore for all but its ASCII letters and digits. A value or a block that
+/// comes from the builder or an archive may have any text for a name.
 pub fn identifier(name: &str) -> impl Display {
     fmt::from_fn(move |f| {
-        name.chars().try_for_each(|c| f.write_char(if c == '.' { '_' } else { c }))
+        name.chars().try_for_each(|c| f.write_char(if c.is_ascii_alphanumeric() { c } else { '_' }))
     })
 }
 
 fn is_plain(name: &str) -> bool {
     let looks_numbered = matches!(name.as_bytes(), [b'v' | b'b', b'0'..=b'9', ..]);
     name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && !name.contains('.')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && name.len() <= LONGEST
         && !looks_numbered
 }

@@ -57,6 +57,9 @@ impl<'a> Debug<'a> {
     fn file(&self, loc: Loc) -> String {
         let source = self.unit.decls.sources.get(loc.source as usize);
         let name = source.map_or(&self.unit.name, |source| &source.name);
+        // LLVM drops all debug information for an empty name, and a NUL breaks its line table.
+        let name =
+            if name.is_empty() { "<unnamed>".into() } else { name.replace('\0', "\u{fffd}") };
         format!("!DIFile(filename: {}, directory: \"\")", string(name.as_bytes()))
     }
 

@@ -105,6 +105,23 @@ fn llvm_compiles_for_every_target_with_debug_info_and_features() {
 }
 
 #[test]
+fn any_text_may_name_a_value_or_a_block() {
+    let long = format!("a{}", "é".repeat(200));
+    for name in ["a b; \"*/\n-", &long] {
+        let (mut unit, options) = parse(LIST, Target::HOST);
+        for (_, function) in unit.functions_mut().1 {
+            let insts: Vec<_> = function.insts().collect();
+            insts.into_iter().for_each(|inst| function.set_value_name(inst, name));
+            function.blocks.keys().for_each(|block| function.set_block_name(block, name));
+        }
+        let c = esper_emit::c(&unit, &options).unwrap();
+        c_compilers().for_each(|command| drop(compile(&command, "unit.c", &c)));
+        let llvm = esper_emit::llvm(&unit, &options).unwrap();
+        llvm_compilers().for_each(|command| drop(compile(&command, "unit.ll", &llvm)));
+    }
+}
+
+#[test]
 fn generated_units_compile_without_a_warning() {
     for index in 0..8 {
         let unit = esper_gen::from_seed(1, index, &Default::default()).unit;

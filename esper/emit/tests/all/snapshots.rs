@@ -43,6 +43,15 @@ fn places_in_two_sources() {
 }
 
 #[test]
+fn llvm_gets_no_file_name_that_its_debug_information_cannot_hold() {
+    for (name, expected) in [("", "<unnamed>"), (r"a\u{0}b", r"a\EF\BF\BDb")] {
+        let (_, llvm) =
+            both(&PLACES.replace("other.src", name), |options| options.debug_info = true);
+        assert!(llvm.contains(&format!("!DIFile(filename: \"{expected}\"")), "{llvm}");
+    }
+}
+
+#[test]
 fn what_cannot_be_right_is_refused() {
     let (unit, narrow) = parse(TRY_CATCH, Target::Wasm32);
     assert_eq!(llvm(&unit, &narrow).unwrap_err().code, Code::CodegenUnsupported);
