@@ -40,6 +40,9 @@ pub const EXCEPTION: &str = "esper:exception";
 const MOST_LOCALS: usize = 50_000;
 const MOST_PARAMS: usize = 1_000;
 const LARGEST_BODY: usize = 7_654_321;
+const MOST_FUNCTIONS: usize = 1_000_000;
+const MOST_EXPORTS: usize = 1_000_000;
+const MOST_SEGMENTS: usize = 100_000;
 
 /// The unit as one module. It has to be laid out for `wasm32`, whatever the options' target.
 pub fn wasm(unit: &Unit, options: &CodegenOptions) -> Result<Vec<u8>, Diagnostic> {
@@ -72,6 +75,13 @@ pub fn wasm(unit: &Unit, options: &CodegenOptions) -> Result<Vec<u8>, Diagnostic
     check_limit(Loc::NONE, "a signature", types.most_params, "parameters", MOST_PARAMS)?;
     let ((table, elements), (globals, exports)) =
         (index.table(), index.globals_and_exports(unwinds));
+    for (count, things, limit) in [
+        (functions.len(), "functions", MOST_FUNCTIONS),
+        (exports.len(), "exports", MOST_EXPORTS),
+        (data.len(), "data segments", MOST_SEGMENTS),
+    ] {
+        check_limit(Loc::NONE, "the module", count as usize, things, limit)?;
+    }
 
     let mut module = Module::new();
     module.section(&types.section).section(&imports).section(&functions);

@@ -108,6 +108,9 @@ fn what_engines_would_reject_is_refused() {
     let huge: String =
         (0..4).map(|n| format!("global $g{n}: [1073741824 x i8] = zero\n")).collect();
     assert_eq!(refusal(&huge), Code::CodegenLimit);
+    let sparse: String =
+        (0..=100_000).map(|n| format!("global $g{n}: T = {{ 1, zero }}\n")).collect();
+    assert_eq!(refusal(&(sparse + "type T = { i8, [300 x i8] }")), Code::CodegenLimit);
     let wrong = "func extern $esp_free(i64)\nfunc $f(%p: ptr) {\nentry:\nfree %p\nret\n}";
     assert_eq!(refusal(wrong), Code::CodegenUnsupported);
 
