@@ -82,7 +82,8 @@ fn portable_samples(shop: &Shop) -> [File; 3] {
 
 #[test]
 fn a_truncated_file_is_refused_by_name() {
-    for shop in [Shop::host()].into_iter().chain(Shop::mingw()).chain(Shop::macos().take(1)) {
+    let shops = [Shop::host()].into_iter().chain(Shop::mingw()).chain(Shop::macos().take(1));
+    for shop in shops.filter(Shop::has_cpp) {
         let files = samples(&shop);
         let whole = shop.link(&files.each_ref(), &[]).unwrap();
         let is_linux = shop.target.os() == Os::Linux;
@@ -108,7 +109,7 @@ fn a_truncated_file_is_refused_by_name() {
 #[test]
 fn a_mutated_file_links_or_is_refused() {
     let mut random = fastrand::Rng::with_seed(1);
-    for shop in Shop::targets().chain(Shop::mingw()).chain(Shop::macos()) {
+    for shop in Shop::targets().chain(Shop::mingw()).chain(Shop::macos()).filter(Shop::has_cpp) {
         let files = samples(&shop);
         let mut options = Options { why_live: vec!["member".to_owned()], ..shop.options(&[]) };
         let (rounds, mut refused) = (if shop.target.os() == Os::Linux { 10_000 } else { 2_500 }, 0);

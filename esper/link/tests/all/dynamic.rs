@@ -219,7 +219,7 @@ fn exceptions_unwind_through_programs_and_libraries() {
         int main() {{ try {{ Note note{{"outer"}}; fail(9); }} catch (Base &it) {{ return it.code; }} }}"#
     );
     let expected = (9, "inner\nouter\nglobal\n".to_owned());
-    for shop in Shop::compilers() {
+    for shop in Shop::compilers().filter(Shop::has_cpp) {
         let thrower = shop.compile("thrower.cc", "-O1 -fPIC", &thrower);
         shop.library("libthrower.so", &[&thrower], &["stdc++", "gcc_s", "c"]);
         for flags in ["-O0 -fPIE", "-O2 -fno-pic"] {

@@ -2,7 +2,7 @@
 
 use esper_ir::{Code, Diagnostics, Os, Target};
 use esper_link::{DeclaredLibrary, Input, Kind, Linked, Options};
-use esper_testing::has;
+use esper_testing::{has, require};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
 use std::cell::Cell;
@@ -187,6 +187,16 @@ impl Shop {
         let object = format!("{}.o", name.split('.').next().unwrap());
         self.cc(&format!("-c -w -ffunction-sections -fdata-sections {flags} {name} -o {object}"));
         self.load(&object)
+    }
+
+    /// Whether it compiles C++, and has that language's library unless it is for macOS.
+    pub fn has_cpp(&self) -> bool {
+        let mut command = Command::new(self.compiler[0]);
+        command.args(&self.compiler[1..]).args(["-fsyntax-only", "-xc++", "/dev/null"]);
+        let has_library = || self.cc("-print-file-name=libstdc++.a").starts_with('/');
+        let has_all = output(command.stderr(std::process::Stdio::null())).0 == 0
+            && (self.target.os() == Os::MacOs || has_library());
+        require(has_all, &format!("C++ for {}", self.compiler.join(" ")))
     }
 
     /// Compiles C to `1.o`, `2.o` and so on.

@@ -115,7 +115,7 @@ fn one_copy_of_a_group_is_kept() {
     );
     let second =
         format!("{shared} int other() {{ Box<int> box; return ++counter() + box.get(); }}");
-    for shop in Shop::compilers() {
+    for shop in Shop::compilers().filter(Shop::has_cpp) {
         let first = shop.compile("first.cc", "-g -fno-rtti", &first);
         let second = shop.compile("second.cc", "-g -fno-rtti", &second);
         assert_eq!(shop.status(&[&first, &second], &[]), 23);

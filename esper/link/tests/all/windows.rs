@@ -132,7 +132,7 @@ fn an_object_that_names_exports_has_no_others() {
 
 #[test]
 fn cpp_links_with_all_of_mingw() {
-    for shop in Shop::windows() {
+    for shop in Shop::windows().filter(Shop::has_cpp) {
         let shared = "extern \"C\" int printf(const char *, ...);
             inline int &once() { static int it; return it; } struct Guard { ~Guard() { once()++; } };";
         let thrower = format!("{shared} void fail() {{ Guard guard; throw 20; }}");
