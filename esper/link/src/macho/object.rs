@@ -77,11 +77,6 @@ pub fn read<'a>(
             }
         } else if let Some(command) = command.symtab().map_err(corrupt)? {
             table = command.symbols(LE, bytes).map_err(corrupt)?;
-            if u64::from(command.stroff.get(LE)) + u64::from(command.strsize.get(LE))
-                > bytes.len() as u64
-            {
-                return Err(corrupt("its strings are cut short"));
-            }
         }
     }
     let (first_atom, symbols) = (resolver.program.atoms.len(), Vec::with_capacity(table.len()));

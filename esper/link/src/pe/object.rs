@@ -62,7 +62,6 @@ pub fn read<'a, Header: CoffHeader>(
     let header = Header::parse(bytes, &mut offset).map_err(corrupt)?;
     let headers = header.sections(bytes, offset).map_err(corrupt)?;
     let table = header.symbols(bytes).map_err(corrupt)?;
-    check_strings(header, bytes)?;
     let (sections, symbols) = (Vec::with_capacity(headers.len()), vec![None.into(); table.len()]);
     let (directives, weak) = Default::default();
     let mut object =
@@ -78,18 +77,6 @@ pub fn read<'a, Header: CoffHeader>(
         resolver.program.exports.push(symbol);
     }
     Ok(())
-}
-
-/// The table of strings ends an object, so it tells whether that is whole.
-fn check_strings<Header: CoffHeader>(header: &Header, bytes: &[u8]) -> Result<(), Diagnostic> {
-    let table = header.pointer_to_symbol_table() as usize;
-    let start = table + header.number_of_symbols() as usize * size_of::<Header::Symbol>();
-    match number(bytes, start, 4) {
-        Some(size) if table != 0 && start + size as u32 as usize > bytes.len() => {
-            Err(corrupt("its strings are cut short"))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The name of the output's section: `.text` for `.text$main`.
