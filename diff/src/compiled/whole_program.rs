@@ -1,7 +1,7 @@
 //! One unit as a real program, built as a user would: its own names, a `$main`, the real runtime.
 
-use super::Toolchain;
 use super::driver::is_out_of_memory;
+use super::{Compiler, Toolchain};
 use crate::lanes::{Engine, Listing, Outcomes, Subject, Trouble};
 use crate::outcome::{Ending, Outcome, Value};
 use crate::process::Finished;
@@ -11,13 +11,17 @@ use esper::ir::{
 };
 use esper_gen::{Program, Run};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
 /// Each run is a process, so only this many of a unit's are made, evenly spread.
 const MOST_RUNS: usize = 4096;
 const MOST_EMULATED_RUNS: usize = 4;
+
+/// `argc` and `argv`.
+const ARGUMENTS: [Type; 2] = [Type::I32, Type::Ptr];
+const THROWN: i32 = 41;
 
 /// What an added `$main` returns for the run at `position`; never what an uncaught code gives.
 fn status_of(position: usize) -> i32 {
@@ -28,22 +32,15 @@ pub struct WholeProgram(pub Toolchain);
 
 /// Adds a `$main` that makes the run with the index `argc - 1`, and prints its results last.
 pub fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
-    if let Some(main) = unit.decls.find("main") {
-        unit.decls.rename(main, &unit.decls.unused_name("main"))?;
-    }
     let print = printer(unit)?;
-    let signature = Signature::new(&[Type::I32, Type::Ptr], &[Type::I32]);
-    let main = unit.decls.declare_function("main", Linkage::Export, signature)?;
+    let main = declare_main(unit, &ARGUMENTS)?;
     let mut b = Builder::new(&unit.decls, main);
     let blocks: Vec<_> = runs.iter().map(|_| b.new_block(&[])).collect();
     let cases = (1..).zip(blocks.iter().map(|&block| Edge::from(block)));
     b.switch(b.function().params()[0], blocks[0], cases);
     for ((run, block), status) in runs.iter().zip(blocks).zip((0..).map(status_of)) {
         b.switch_to(block);
-        let types = &unit.decls.signature(run.entry).params;
-        let args: Vec<_> =
-            types.iter().zip(&run.args).map(|(&ty, &bits)| b.constant(ty, bits)).collect();
-        let results = b.call(&unit.decls, run.entry, &args);
+        let results = call(&mut b, unit, run);
         // A line that no result can run into, whatever the program printed last.
         let separator = b.int(Type::I64, 0);
         b.call(&unit.decls, print, &[separator]);
@@ -61,6 +58,34 @@ pub fn add_main(unit: &mut Unit, runs: &[&Run]) -> Result<(), Diagnostics> {
         b.ret(&[status]);
     }
     b.finish(unit)
+}
+
+/// Adds a `$main` with these parameters that makes `run`, and then throws [`THROWN`].
+fn add_throwing_main(unit: &mut Unit, run: &Run, params: &[Type]) -> Result<(), Diagnostics> {
+    let main = declare_main(unit, params)?;
+    let mut b = Builder::new(&unit.decls, main);
+    call(&mut b, unit, run);
+    let (code, data) = (b.int(Type::I32, THROWN.into()), b.int(Type::I64, 0));
+    b.throw(code, data);
+    b.finish(unit)
+}
+
+fn declare_main(unit: &mut Unit, params: &[Type]) -> Result<Symbol, Diagnostics> {
+    if let Some(main) = unit.decls.find("main") {
+        unit.decls.rename(main, &unit.decls.unused_name("main"))?;
+    }
+    Ok(unit.decls.declare_function(
+        "main",
+        Linkage::Export,
+        Signature::new(params, &[Type::I32]),
+    )?)
+}
+
+fn call(b: &mut Builder, unit: &Unit, run: &Run) -> Vec<esper::ir::Value> {
+    let types = &unit.decls.signature(run.entry).params;
+    let args: Vec<_> =
+        types.iter().zip(&run.args).map(|(&ty, &bits)| b.constant(ty, bits)).collect();
+    b.call(&unit.decls, run.entry, &args).to_vec()
 }
 
 fn printer(unit: &mut Unit) -> Result<Symbol, Diagnostics> {
@@ -148,6 +173,31 @@ impl WholeProgram {
         Ok(finished)
     }
 
+    fn build(&self, unit: &Unit, settings: &Settings) -> Result<PathBuf, Trouble> {
+        let object = self.0.compile(&self.0.compiler, unit, self.0.features(settings))?;
+        self.0.link(&[&object], &[])
+    }
+
+    /// Few units throw, and emitted code wraps a `$main` that can. So one run that returns is also
+    /// made by each form of `$main` that then throws. Gives the run, if it ends in another way.
+    fn throw_from_main(&self, subject: &Subject) -> Result<Option<(usize, Outcome)>, Trouble> {
+        let returns = |it: &&Outcome| matches!(it.ending, Ending::Returned(_));
+        let Some(index) = subject.expected.iter().position(returns) else { return Ok(None) };
+        for params in [&[][..], &ARGUMENTS] {
+            let (mut unit, ending) = (subject.program.unit.clone(), Ending::Threw(THROWN));
+            add_throwing_main(&mut unit, &subject.program.runs[index], params)
+                .map_err(anyhow::Error::from)?;
+            let program = self.build(&unit, subject.settings)?;
+            let finished = self.execute(&program, 0, &ending, subject.patience)?;
+            let is_wrong =
+                |it: &Outcome| it.ending != ending || it.output != subject.expected[index].output;
+            if let Some(wrong) = outcome(finished, &ending, |_, _| None).filter(is_wrong) {
+                return Ok(Some((index, wrong)));
+            }
+        }
+        Ok(None)
+    }
+
     fn run_one(&self, subject: Subject) -> Result<Vec<Option<Outcome>>, Trouble> {
         let (toolchain, Program { mut unit, runs }) = (&self.0, subject.program);
         let mut outcomes = vec![None; runs.len()];
@@ -157,14 +207,7 @@ impl WholeProgram {
         };
         let (own, others): (Vec<usize>, Vec<usize>) =
             (0..runs.len()).partition(|&index| is_own_main(&runs[index]));
-        let build = |unit: &Unit| {
-            let object = toolchain.compile(
-                &toolchain.compiler,
-                unit,
-                toolchain.features(subject.settings),
-            )?;
-            toolchain.link(&[&object], &[])
-        };
+        let build = |unit: &Unit| self.build(unit, subject.settings);
 
         if let Some(&index) = own.first() {
             let expected = &subject.expected[index].ending;
@@ -201,7 +244,14 @@ impl WholeProgram {
 
 impl Engine for WholeProgram {
     fn run(&self, batch: Vec<Subject>) -> Result<Outcomes, Trouble> {
-        batch.into_iter().map(|subject| self.run_one(subject)).collect()
+        let first = batch.first().filter(|_| matches!(self.0.compiler, Compiler::Outside(..)));
+        let wrong = first.map(|first| self.throw_from_main(first)).transpose()?.flatten();
+        let outcomes = batch.into_iter().map(|subject| self.run_one(subject));
+        let mut outcomes: Outcomes = outcomes.collect::<Result<_, _>>()?;
+        if let Some((index, outcome)) = wrong {
+            outcomes[0][index] = Some(outcome);
+        }
+        Ok(outcomes)
     }
 
     fn target(&self) -> Target {
