@@ -16,6 +16,7 @@ const PROTECTED: [&str; 7] =
 pub fn check(file: &Elf) -> Result<()> {
     container::check(file)?;
     segments(file)?;
+    extents(file)?;
     frame_index(file)?;
     if find(file, elf::PT_DYNAMIC).is_some() {
         dynamic_entries(file)?;
@@ -80,6 +81,7 @@ fn segments(file: &Elf) -> Result<()> {
         }
         let load = loads.iter().find(|load| holds(extent(load)));
         let load = load.with_context(|| format!("'{name}' is not loaded"))?;
+        ensure!(load.p_align(LE) >= section.align(), "'{name}' is not aligned when it moves");
         let (may, is_written) = (load.p_flags(LE), flags.contains(elf::SHF_WRITE));
         ensure!(
             may.contains(elf::PF_W) == is_written
@@ -104,6 +106,59 @@ fn segments(file: &Elf) -> Result<()> {
     ] {
         let section = file.section_by_name(name).map(|it| it.address()..it.address() + it.size());
         ensure!(section == find(file, kind).map(extent), "'{name}' and its segment differ");
+    }
+    Ok(())
+}
+
+/// Each segment ends with its last section, in the file and in memory. One that the loader protects
+/// goes on to the end of its page.
+fn extents(file: &Elf) -> Result<()> {
+    let header = file.elf_header();
+    let table = size_of_val(file.elf_section_table().iter().as_slice()) as u64;
+    ensure!(
+        header.e_shoff(LE).is_multiple_of(8)
+            && header.e_shoff(LE) + table == file.data().len() as u64,
+        "the table of sections does not end the file"
+    );
+    let protected = find(file, elf::PT_GNU_RELRO).map(|it| it.p_vaddr(LE));
+    for segment in file.elf_program_headers() {
+        let (kind, start) = (segment.p_type(LE), segment.p_vaddr(LE));
+        let inside = file.elf_section_table().iter().filter(|it| {
+            let is_local = it.sh_flags(LE).contains(elf::SHF_TLS);
+            let has_room = !is_local || it.sh_type(LE) != elf::SHT_NOBITS;
+            it.sh_flags(LE).contains(elf::SHF_ALLOC)
+                && it.sh_size(LE) > 0
+                && if kind == elf::PT_TLS {
+                    is_local
+                } else {
+                    has_room && extent(segment).contains(&it.sh_addr(LE))
+                }
+        });
+        let end =
+            |it: &elf::SectionHeader64<LE>| (it.sh_addr(LE) + it.sh_size(LE)).wrapping_sub(start);
+        let stored = inside.clone().filter(|it| it.sh_type(LE) != elf::SHT_NOBITS).map(end).max();
+        let [size, file_size] = [inside.map(end).max(), stored].map(Option::unwrap_or_default);
+        let is_right = match kind {
+            elf::PT_GNU_STACK => [start, segment.p_memsz(LE)] == [0; 2],
+            elf::PT_PHDR => find(file, elf::PT_LOAD)
+                .is_some_and(|it| start == it.p_vaddr(LE) + segment.p_offset(LE)),
+            // That of the headers may have no section.
+            elf::PT_LOAD if segment.p_offset(LE) == 0 && size == 0 => true,
+            elf::PT_LOAD | elf::PT_GNU_RELRO if protected == Some(start) => {
+                segment.p_filesz(LE) == file_size && segment.p_memsz(LE) - size < 64 << 10
+            }
+            _ => {
+                [segment.p_memsz(LE), segment.p_filesz(LE)] == [size, file_size]
+                    && (size > 0 || kind != elf::PT_LOAD)
+            }
+        };
+        ensure!(is_right, "a segment of type {:#x} has another extent than its sections", kind.0);
+        let flags = match kind {
+            elf::PT_LOAD => continue,
+            elf::PT_DYNAMIC | elf::PT_GNU_STACK => elf::PF_R.with(elf::PF_W),
+            _ => elf::PF_R,
+        };
+        ensure!(segment.p_flags(LE) == flags, "a segment of type {:#x} has wrong flags", kind.0);
     }
     Ok(())
 }
@@ -154,11 +209,28 @@ fn dynamic_entries(file: &Elf) -> Result<()> {
         let section = file.section_by_name(name).map(|it| (it.address(), it.size()));
         ensure!(section == value(start).zip(value(size)), "the loader is misled about '{name}'");
     }
+    for (name, start) in [
+        (".hash", elf::DT_HASH),
+        (".dynsym", elf::DT_SYMTAB),
+        (".gnu.version", elf::DT_VERSYM),
+        (".gnu.version_r", elf::DT_VERNEED),
+    ] {
+        let section = file.section_by_name(name).map(|it| it.address());
+        ensure!(section == value(start), "the loader is misled about '{name}'");
+    }
     let mut libraries = None;
     if let Some((mut needs, _)) = sections.gnu_verneed(LE, file.data())? {
         let header = sections.iter().find(|it| it.sh_type(LE) == elf::SHT_GNU_VERNEED);
         let count = libraries.insert(0);
-        while let Some((need, _)) = needs.next()? {
+        while let Some((need, mut versions)) = needs.next()? {
+            let mut left = need.vn_cnt.get(LE);
+            while let Some(version) = versions.next()? {
+                left -= 1;
+                ensure!(
+                    (version.vna_next.get(LE) == 0) == (left == 0),
+                    "a list of versions has no end"
+                );
+            }
             *count += 1;
             let is_last = Some(*count) == header.map(|it| u64::from(it.sh_info(LE)));
             ensure!((need.vn_next.get(LE) == 0) == is_last, "the needed versions are miscounted");

@@ -29,10 +29,100 @@ pub fn check(bytes: &[u8]) -> Result<()> {
             _ => {}
         }
     }
+    segments(&file)?;
+    tables(&file)?;
     let groups = groups.context("its symbols are not grouped")?;
     symbols(&file, groups, libraries)?;
     indirect_symbols(&file, groups)?;
     unwind_index(&file).context("its __unwind_info is wrong")
+}
+
+/// Segments adjoin in whole pages, and hold their sections, which have the usual attributes.
+fn segments(file: &File) -> Result<()> {
+    let is_arm = file.architecture() == object::Architecture::Aarch64;
+    let (page, subtype) = if is_arm { (16 << 10, 0) } else { (4 << 10, 3) };
+    ensure!(file.macho_header().cpusubtype.get(LE).0 == subtype, "it is for another processor");
+    let (mut address, mut offset) = (0, 0);
+    let mut free = 32 + u64::from(file.macho_header().sizeofcmds.get(LE));
+    for segment in file.segments() {
+        let (name, (start, stored)) = (segment.name()?.unwrap_or_default(), segment.file_range());
+        ensure!(
+            [segment.address(), start] == [address, offset] && segment.size().is_multiple_of(page),
+            "'{name}' does not follow the one before"
+        );
+        let (mut size, mut file_size) = (0, 0);
+        for section in file.sections().filter(|it| it.segment_name() == Ok(Some(name))) {
+            let (own, inside) = (section.name()?, section.address().wrapping_sub(address));
+            let (flags, align) = match own {
+                "__text" => (0x8000_0400, 1),
+                "__stubs" => (0x8000_0408, 2),
+                "__unwind_info" => (0, 4),
+                "__eh_frame" => (0x6800_000b, 8),
+                "__got" => (6, 8),
+                _ if name == "__DWARF" => (macho::S_ATTR_DEBUG.0, 1),
+                _ => (section.macho_section().flags.get(LE).0, 1),
+            };
+            ensure!(
+                section.macho_section().flags.get(LE).0 == flags && section.align() >= align,
+                "'{own}' has wrong attributes"
+            );
+            ensure!(
+                inside >= size && section.address().is_multiple_of(section.align()),
+                "'{own}' is misplaced"
+            );
+            size = inside + section.size();
+            if let Some((at, _)) = section.file_range() {
+                ensure!(at == start + inside && at >= free, "'{own}' is stored in a wrong place");
+                (file_size, free) = (size.max(1), at + section.size());
+            }
+        }
+        let is_right = match name {
+            "__PAGEZERO" => segment.size() == 1 << 32,
+            "__LINKEDIT" => {
+                segment.size() == stored.next_multiple_of(page)
+                    && start + stored == file.data().len() as u64
+            }
+            "__TEXT" if size == 0 => true,
+            _ => {
+                [segment.size(), stored]
+                    == [size.max(1), file_size].map(|it| it.next_multiple_of(page))
+            }
+        };
+        ensure!(is_right, "'{name}' has another size than what it holds");
+        (address, offset) = (address + segment.size(), start + stored);
+    }
+    Ok(())
+}
+
+/// Apple's tools want those of `__LINKEDIT` in this order, aligned, and with no gap between.
+fn tables(file: &File) -> Result<()> {
+    let mut spans = [[0; 2]; 7];
+    for command in file.macho_load_commands()? {
+        let command = command?;
+        let words = command.raw_data().as_chunks().0;
+        let span = |at: usize, size| {
+            [u32::from_le_bytes(words[at]), size * u32::from_le_bytes(words[at + 1])]
+        };
+        match command.cmd() {
+            macho::LC_DYLD_INFO_ONLY => {
+                spans[..3].copy_from_slice(&[2, 4, 10].map(|at| span(at, 1)))
+            }
+            macho::LC_SYMTAB => (spans[3], spans[5]) = (span(2, 16), span(4, 1)),
+            macho::LC_DYSYMTAB => spans[4] = span(14, 4),
+            macho::LC_CODE_SIGNATURE => spans[6] = span(2, 1),
+            _ => {}
+        }
+    }
+    let mut next = file.segments().last().map_or(0, |it| it.file_range().0) as u32;
+    for (index, [start, size]) in spans.into_iter().enumerate().filter(|it| it.1 != [0; 2]) {
+        let align = if index == 6 { 16 } else { 8 };
+        ensure!(
+            size > 0 && start == next.next_multiple_of(align),
+            "a table of __LINKEDIT is misplaced"
+        );
+        next = start + size;
+    }
+    Ok(())
 }
 
 /// The pages follow each other to the end of the section, and each function starts a row.
@@ -67,7 +157,10 @@ fn unwind_index(file: &File) -> Result<()> {
     let base =
         file.segments().find(|it| it.name() == Ok(Some("__TEXT"))).map_or(0, |it| it.address());
     let code = file.section_by_name("__text").context("there is no code")?;
-    ensure!(word(last) as u64 >= code.address() + code.size() - base, "at its end");
+    let is_code = |it: &macho::Section64<LE>| it.flags.get(LE).0 == 0x8000_0400;
+    let sections = file.sections().filter(|it| is_code(it.macho_section()));
+    let end = sections.map(|it| it.address() + it.size() - base).max();
+    ensure!(end == Some(word(last) as u64) && starts.is_sorted_by(|a, b| a < b), "at its end");
     for symbol in file.symbols().filter(|it| it.section_index() == Some(code.index())) {
         let offset = (symbol.address() - base) as usize;
         ensure!(offset == 0 || starts.binary_search(&offset).is_ok(), "about '{}'", symbol.name()?);
@@ -90,8 +183,13 @@ fn symbols(file: &File, groups: &macho::DysymtabCommand<LE>, libraries: u16) -> 
         let name = String::from_utf8_lossy(symbol.name(LE, table.strings())?).into_owned();
         let (address, is_external) = (symbol.n_value(LE), symbol.n_type().0 & macho::N_EXT.0 != 0);
         if symbol.is_stab() {
-            let is_placed = matches!(symbol.stab(), Some(macho::N_FUN | macho::N_STSYM));
-            mapped.extend((is_placed && !name.is_empty()).then_some((name, address)));
+            let is_placed =
+                matches!(symbol.stab(), Some(macho::N_FUN | macho::N_STSYM | macho::N_GSYM));
+            mapped.extend((is_placed && !name.is_empty()).then_some((
+                name,
+                symbol.stab(),
+                address,
+            )));
             continue;
         }
         ensure!(
@@ -105,7 +203,16 @@ fn symbols(file: &File, groups: &macho::DysymtabCommand<LE>, libraries: u16) -> 
             ensure!((1..=libraries).contains(&library), "'{name}' comes from no library");
             continue;
         }
-        if let Some(section) = file.sections().nth(usize::from(symbol.n_sect()).wrapping_sub(1)) {
+        let section = file.sections().nth(usize::from(symbol.n_sect()).wrapping_sub(1));
+        ensure!(
+            (symbol.n_type().typ() == macho::N_SECT) == section.is_some()
+                && (symbol.n_desc(LE).0 == macho::REFERENCED_DYNAMICALLY.0)
+                    == (name == "__mh_execute_header"),
+            "'{name}' has a wrong type"
+        );
+        let is_code =
+            section.as_ref().is_some_and(|it| it.macho_section().flags.get(LE).0 >> 31 == 1);
+        if let Some(section) = section {
             let is_inside =
                 (section.address()..=section.address() + section.size()).contains(&address);
             ensure!(
@@ -114,7 +221,11 @@ fn symbols(file: &File, groups: &macho::DysymtabCommand<LE>, libraries: u16) -> 
             );
         }
         exports.extend(is_external.then(|| (name.clone(), address)));
-        defined.push((name, address));
+        defined.push(match (is_code, is_external) {
+            (true, _) => (name, Some(macho::N_FUN), address),
+            (false, true) => (name, Some(macho::N_GSYM), 0),
+            (false, false) => (name, Some(macho::N_STSYM), address),
+        });
     }
     ensure!(mapped.iter().all(|entry| defined.contains(entry)), "the debug map misplaces a symbol");
     let mut tree = super::exports(&object::File::parse(file.data())?)?;

@@ -10,6 +10,7 @@ pub fn check(bytes: &[u8]) -> Result<()> {
     headers(&file)?;
     functions(&file)?;
     imports(&file)?;
+    exports(&file)?;
     base_relocations(&file)
 }
 
@@ -36,6 +37,9 @@ fn headers(file: &PeFile64) -> Result<()> {
         ensure!(
             flags.contains(pe::IMAGE_SCN_MEM_READ)
                 && runs == flags.contains(pe::IMAGE_SCN_CNT_CODE)
+                && runs != flags.contains(pe::IMAGE_SCN_CNT_INITIALIZED_DATA)
+                && flags.contains(pe::IMAGE_SCN_MEM_DISCARDABLE)
+                    == (name == ".reloc" || name.starts_with('/'))
                 && !(is_written && (runs || matches!(&*name, ".rdata" | ".pdata" | ".reloc"))),
             "'{name}' has wrong permissions"
         );
@@ -46,6 +50,19 @@ fn headers(file: &PeFile64) -> Result<()> {
     }
     let sizes = [optional.size_of_image, optional.size_of_code, optional.size_of_initialized_data];
     ensure!(sizes.map(|it| it.get(LE)) == [address, code, data], "the headers' sizes are wrong");
+    let strings = header.pointer_to_symbol_table.get(LE) + 18 * header.number_of_symbols.get(LE);
+    let rest = file.data().get(strings as usize..).unwrap_or_default();
+    ensure!(
+        header.pointer_to_symbol_table.get(LE) == stored
+            && rest.starts_with(&(rest.len() as u32).to_le_bytes()),
+        "the symbols and their names do not end the file"
+    );
+    let table = file.section_table().iter().as_slice().as_ptr_range();
+    let used = (table.end.addr() - file.data().as_ptr().addr()) as u32;
+    ensure!(
+        optional.size_of_headers.get(LE) == used.next_multiple_of(sector),
+        "the headers have another size"
+    );
 
     let protections = pe::IMAGE_DLLCHARACTERISTICS_DYNAMIC_BASE
         | pe::IMAGE_DLLCHARACTERISTICS_HIGH_ENTROPY_VA
@@ -99,7 +116,18 @@ fn imports(file: &PeFile64) -> Result<()> {
     while let Some(descriptor) = descriptors.next()? {
         ensure!(descriptor.first_thunk.get(LE) == next, "the slots of two DLLs do not adjoin");
         let mut thunks = table.thunks(descriptor.original_first_thunk.get(LE))?;
-        while thunks.next::<pe::ImageNtHeaders64>()?.is_some() {
+        let mut slots = table.thunks(next)?;
+        ensure!(
+            (next | descriptor.original_first_thunk.get(LE)).is_multiple_of(8),
+            "a list of imports is not aligned"
+        );
+        while let Some(thunk) = thunks.next::<pe::ImageNtHeaders64>()? {
+            let (entry, slot) = (thunk.0.get(LE), slots.next::<pe::ImageNtHeaders64>()?);
+            ensure!(
+                slot.map(|it| it.0.get(LE)) == Some(entry)
+                    && (entry as i64 <= 0 || entry.is_multiple_of(2)),
+                "an import's name is misplaced"
+            );
             next += 8;
         }
         (next, count) = (next + 8, count + 1);
@@ -112,6 +140,15 @@ fn imports(file: &PeFile64) -> Result<()> {
     Ok(())
 }
 
+/// The loader searches the names by halves.
+fn exports(file: &PeFile64) -> Result<()> {
+    let Some(table) = file.export_table()? else { return Ok(()) };
+    let names = table.name_iter().map(|(pointer, _)| table.name_from_pointer(pointer));
+    let names = names.collect::<object::Result<Vec<_>>>()?;
+    ensure!(!names.is_empty() && names.is_sorted_by(|a, b| a < b), "the exports are out of order");
+    Ok(())
+}
+
 /// Wine mostly loads an image where it asks to be, so that these go unused.
 fn base_relocations(file: &PeFile64) -> Result<()> {
     let sections = file.section_table();
@@ -119,6 +156,7 @@ fn base_relocations(file: &PeFile64) -> Result<()> {
     for block in blocks.into_iter().flatten() {
         let block = block?;
         ensure!(block.virtual_address().is_multiple_of(4096), "a block of relocations is no page");
+        ensure!(block.size().is_multiple_of(4), "a block of relocations is not aligned");
         for relocation in block {
             let word = sections.pe_data_at(file.data(), relocation.virtual_address);
             let word =

@@ -192,14 +192,26 @@ impl Workshop<'_> {
         if has_loader && file.kind() != object::ObjectKind::Dynamic && !problem.uses("-fno-pic") {
             return Err(wrong("the output has a fixed address for nothing"));
         }
+        let map = file.object_map();
         let own = problem.modules.iter().enumerate().filter(|it| problem.image_of(it.0) == image);
         for (index, module) in own {
             if file.symbol_by_name(&problem.symbol(&format!("dead{index}"))).is_some() {
                 return Err(wrong("a function that nothing reaches is linked"));
             }
             // On macOS, it may stay in the object, which a map then names.
-            let object = object_name(index);
-            let is_mapped = || linked.bytes.windows(object.len()).any(|it| it == object.as_bytes());
+            let is_mapped = || {
+                let has =
+                    |name: String| linked.bytes.windows(name.len()).any(|it| it == name.as_bytes());
+                let is_own = |it: &object::read::ObjectMapEntry| {
+                    let object = it.object(&map);
+                    object
+                        .member()
+                        .unwrap_or(object.path())
+                        .ends_with(object_name(index).as_bytes())
+                };
+                has(format!("/module{index}.c\0"))
+                    && map.symbols().iter().any(|it| is_own(it) && it.size() > 0)
+            };
             let is_described = file.has_debug_symbols() || problem.os == Os::MacOs && is_mapped();
             if module.flags.contains(&"-g") && !is_described {
                 return Err(wrong("the debug information is lost"));
