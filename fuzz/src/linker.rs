@@ -4,17 +4,9 @@ use crate::readers::refused_in;
 use crate::{Check, Seeds};
 use anyhow::{Result, ensure};
 use esper::ir::{CodegenOptions, Target};
-use esper::link::{self, Input, Kind, Options};
+use esper::link::{self, Input, Kind, Options, TARGETS};
 use std::fs;
 use std::process::Command;
-
-const TARGETS: [Target; 5] = [
-    Target::X86_64Linux,
-    Target::Arm64Linux,
-    Target::X86_64Windows,
-    Target::Arm64MacOs,
-    Target::X86_64MacOs,
-];
 
 /// It is linked before the input, so that an archive or a library has something to offer.
 const START: &str = "func extern $main() -> i32\nfunc $_start() {\ncall $main\ntrap\n}";

@@ -1,7 +1,9 @@
 //! The lanes that give the linker what no unit can: objects of another compiler with thread-locals,
 //! constructors, groups and rival definitions, in archives and shared libraries, and wrong inputs.
+//! Each problem also brings [`sketch`]es, which need no compiler.
 
 mod problem;
+mod sketch;
 mod solve;
 mod spoil;
 mod steps;
@@ -15,7 +17,7 @@ use crate::worker::watch;
 use crate::{process, scratch};
 use anyhow::{Context, Result, anyhow};
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember};
-use esper::ir::{CodegenOptions, Diagnostics, Os, Target, Unit, abi};
+use esper::ir::{CodegenOptions, Diagnostics, Os, Unit, abi};
 use esper::link::{self, Input, Linked};
 use fastrand::Rng;
 use problem::{Problem, Start};
@@ -27,8 +29,8 @@ use tempfile::TempDir;
 /// One unit in this many brings a problem, which takes as long as a batch of them.
 const PROBLEM_RATE: u8 = 8;
 
-/// The CPU time after which the linker has hung: some thirty times what a problem takes.
-const PROBLEM_BUDGET: Duration = Duration::from_secs(3);
+/// The CPU time after which the linker has hung: some twenty times what a problem takes.
+const PROBLEM_BUDGET: Duration = Duration::from_secs(8);
 
 const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -72,6 +74,7 @@ impl Engine for Linking {
             watch::set_budget(PROBLEM_BUDGET * (count + 1));
             let rng = &mut Rng::with_seed(seed.into());
             let (problem, workshop) = (self.problem(rng), self.workshop()?);
+            sketch::check(self.toolchain.target, workshop.folder.path(), &mut rng.clone())?;
             workshop.spoil(&problem, &workshop.solve(&problem, rng)?, rng)?;
             workshop.corrupt(&problem, rng)?;
         }
@@ -158,12 +161,9 @@ impl Workshop<'_> {
         self.write(name, out.get_ref())
     }
 
-    fn compile(&self, name: &str, text: &str) -> Result<()> {
-        self.compile_for(self.toolchain.target, name, text)
-    }
-
     /// An object from the text of a unit.
-    fn compile_for(&self, target: Target, name: &str, text: &str) -> Result<()> {
+    fn compile(&self, name: &str, text: &str) -> Result<()> {
+        let target = self.toolchain.target;
         let mut unit = esper::ir::parse(text, name)?;
         unit.layout_for(target);
         let object = esper::native::compile(&unit, &CodegenOptions::new(target));
@@ -194,6 +194,7 @@ impl Workshop<'_> {
 mod tests {
     use super::*;
     use crate::lanes::table;
+    use esper::ir::Target;
 
     #[test]
     fn problems_of_each_kind_are_solved() {

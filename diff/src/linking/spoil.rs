@@ -4,7 +4,7 @@ use super::problem::{Problem, Start};
 use super::solve::{ARCHIVE, PROGRAM, Solution, object_name};
 use super::{Workshop, wrong};
 use crate::lanes::Trouble;
-use esper::ir::{Code, Os, Target};
+use esper::ir::{Code, Os};
 use esper::link::{Input, Kind};
 use fastrand::Rng;
 use std::fmt::Write;
@@ -17,18 +17,6 @@ const CORRUPTIONS: usize = 100;
 
 /// A wrong input, the code that it gets, and words of the message.
 type Refused<T> = (T, Code, &'static str);
-
-/// The starts of files that no linker of ours reads.
-const FOREIGN: [Refused<&[u8]>; 8] = [
-    (b"\0asm\x01\0\0\0", Code::LinkWrongTarget, "WebAssembly"),
-    (b"\x7fELF\x01\x01\x01\0", Code::LinkWrongTarget, "ELF"),
-    (b"\x7fELF\x02\x02\x01\0", Code::LinkWrongTarget, "ELF"),
-    (b"\xce\xfa\xed\xfe\x07\0\0\0", Code::LinkWrongTarget, "32-bit"),
-    (b"\x4c\x01\x01\0\0\0\0\0", Code::LinkWrongTarget, "32-bit"),
-    (b"\x64\xaa\x01\0\0\0\0\0", Code::LinkWrongTarget, "arm64"),
-    (b"BC\xc0\xde\x35\x14\0\0", Code::LinkUnsupported, "-flto"),
-    (b"int main() {}", Code::LinkBadInput, "no object"),
-];
 
 /// Assembly that is refused.
 #[rustfmt::skip]
@@ -67,14 +55,6 @@ const ON_MACOS: &[Refused<&str>] = &[
     (".build_version ios, 12, 0", Code::LinkWrongTarget, "Apple"),
 ];
 
-const TARGETS: [Target; 5] = [
-    Target::X86_64Linux,
-    Target::Arm64Linux,
-    Target::X86_64Windows,
-    Target::Arm64MacOs,
-    Target::X86_64MacOs,
-];
-
 impl Workshop<'_> {
     pub fn spoil(&self, problem: &Problem, good: &Solution, rng: &mut Rng) -> Result<(), Trouble> {
         let refuses = |solution: &Solution, code: Code, words: &[&str]| {
@@ -106,19 +86,6 @@ impl Workshop<'_> {
         self.write("cut", &cut[..rng.usize(9..cut.len() - 8)])?;
         refuses(&with("cut"), Code::LinkBadInput, &["cut"])?;
         refuses(&with(PROGRAM), Code::LinkBadInput, &[PROGRAM, "executable"])?;
-        for (bytes, code, words) in FOREIGN {
-            self.write("foreign", bytes)?;
-            refuses(&with("foreign"), code, &["foreign", words])?;
-        }
-        let own = self.toolchain.target;
-        for other in TARGETS.into_iter().filter(|&other| other != own) {
-            self.compile_for(other, "other.o", "global $other: i8 = 0")?;
-            self.archive("other.a", "other.o")?;
-            let named = if other.os() == own.os() { other } else { own };
-            for file in ["other.o", "other.a"] {
-                refuses(&with(file), Code::LinkWrongTarget, &[file, named.name()])?;
-            }
-        }
         let mut absent = good.clone();
         absent.options.libraries.push("absent".to_owned());
         refuses(&absent, Code::LinkNoLibrary, &["libabsent.a", "-l absent"])?;

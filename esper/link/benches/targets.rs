@@ -7,17 +7,9 @@ mod common;
 
 use common::{ROUNDS, medians};
 use esper_ir::Target;
+use esper_link::TARGETS;
 use std::fmt::Write;
 use std::process::Command;
-
-/// The first of each processor is Linux.
-const TARGETS: [Target; 5] = [
-    Target::X86_64Linux,
-    Target::X86_64Windows,
-    Target::X86_64MacOs,
-    Target::Arm64Linux,
-    Target::Arm64MacOs,
-];
 
 /// A program in which each function has a variable, does some arithmetic and calls two others.
 fn program(functions: usize, steps: usize) -> String {

@@ -33,6 +33,15 @@ pub use system::system_names;
 use esper_ir::{Diagnostic, Diagnostics, Os, Target};
 use std::path::{Path, PathBuf};
 
+/// The targets that it links for. The first of each processor is Linux.
+pub const TARGETS: [Target; 5] = [
+    Target::X86_64Linux,
+    Target::X86_64Windows,
+    Target::X86_64MacOs,
+    Target::Arm64Linux,
+    Target::Arm64MacOs,
+];
+
 /// An object, an archive, a shared library, or a linker script that lists such files.
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
