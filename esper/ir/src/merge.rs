@@ -81,7 +81,7 @@ impl Unit {
         errors.or(moved.symbols)
     }
 
-    /// The symbol that `incoming` becomes, and whether it replaces what that symbol was.
+    /// The symbol that `incoming` becomes, and whether its definition is the one to keep.
     fn resolve(
         &mut self,
         incoming: &Decl,
@@ -115,16 +115,20 @@ impl Unit {
             _ if !agrees => Err("has another type in an earlier unit"),
             (Linkage::Export, Linkage::Export) => Err("is defined in an earlier unit too"),
             (_, Linkage::Export) | (Linkage::Extern, Linkage::Weak) => Ok(true),
-            // One unit's promise not to write to a global does not bind the other.
-            (Linkage::Extern, Linkage::Extern) => {
-                Ok(incoming.global().is_some_and(|global| !global.is_const)
-                    && decls[existing].global().is_some_and(|global| global.is_const))
-            }
             _ => Ok(false),
         };
+        let is_const = [&decls[existing], incoming]
+            .iter()
+            .all(|decl| decl.global().is_some_and(|global| global.is_const));
         if wins == Ok(true) {
             decls[existing].linkage = incoming.linkage;
             decls[existing].kind = kind;
+        }
+        // The linker may yet bring a writable definition, which either unit may count on.
+        if decls[existing].linkage != Linkage::Export
+            && let Some(global) = decls[existing].global_mut()
+        {
+            global.is_const = is_const;
         }
         Ok((existing, wins))
     }

@@ -61,11 +61,18 @@ fn merging_resolves_externs_weak_and_private_symbols() {
 }
 
 #[test]
-fn a_merged_extern_is_const_only_if_every_unit_says_so() {
+fn a_merged_extern_or_weak_global_is_const_only_if_every_unit_says_so() {
     let (reader, writer) = ("global extern const $x: i32", "global extern $x: i32");
-    for (texts, expected) in
-        [([reader, writer], writer), ([writer, reader], writer), ([reader, reader], reader)]
-    {
+    let (default, fixed) = ("global weak const $x: i32 = 1", "global const $x: i32 = 1");
+    for (texts, expected) in [
+        ([reader, writer], writer),
+        ([writer, reader], writer),
+        ([reader, reader], reader),
+        ([default, reader], default),
+        ([default, writer], "global weak $x: i32 = 1"),
+        ([writer, default], "global weak $x: i32 = 1"),
+        ([writer, fixed], fixed),
+    ] {
         assert_eq!(merge(texts.map(unit)).unwrap().to_string(), format!("esper 1\n\n{expected}\n"));
     }
 }
