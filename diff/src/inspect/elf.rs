@@ -139,6 +139,7 @@ fn extents(file: &Elf) -> Result<()> {
         let stored = inside.clone().filter(|it| it.sh_type(LE) != elf::SHT_NOBITS).map(end).max();
         let [size, file_size] = [inside.map(end).max(), stored].map(Option::unwrap_or_default);
         let is_right = match kind {
+            _ if kind == elf::PT_TLS && !start.is_multiple_of(segment.p_align(LE)) => false,
             elf::PT_GNU_STACK => [start, segment.p_memsz(LE)] == [0; 2],
             elf::PT_PHDR => find(file, elf::PT_LOAD)
                 .is_some_and(|it| start == it.p_vaddr(LE) + segment.p_offset(LE)),

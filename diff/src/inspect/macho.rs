@@ -291,7 +291,11 @@ fn signature(file: &File, start: usize) -> Result<()> {
     ];
     ensure!(expected.iter().all(|&(at, value)| word(directory, at) == value), "in its directory");
     let name = directory.get(word(directory, 20)..word(directory, 16)).unwrap_or_default();
-    ensure!(word(directory, 20) >= 88 && matches!(name, [1..=255, .., 0]), "in its identifier");
+    let padding = name.iter().rev().take_while(|&&byte| byte == 0).count();
+    ensure!(
+        word(directory, 20) == 88 && name.first() != Some(&0) && (1..=16).contains(&padding),
+        "in its identifier"
+    );
     ensure!(directory.get(word(directory, 16)..) == Some(&hashes), "in its hashes");
     Ok(())
 }

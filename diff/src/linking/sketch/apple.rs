@@ -151,8 +151,8 @@ pub fn commands(bench: &mut Bench) -> Result<()> {
     let (mut options, is_arm) = (bench.any_kind(), bench.target == Target::Arm64MacOs);
     let (is_library, stack) = (options.kind == Kind::SharedLibrary, bench.rng.u64(..1 << 30));
     let long = |bench: &mut Bench| "long/".repeat(bench.pick(&[0, 1, 1000]));
-    let (name, far) =
-        (format!("@rpath/{}libown.dylib", long(bench)), format!("/{}far", long(bench)));
+    let last = "x".repeat(bench.rng.usize(1..40));
+    let (name, far) = (format!("@rpath/{}{last}", long(bench)), format!("/{}far", long(bench)));
     options.soname = bench.rng.bool().then_some(name);
     options.stack_size = bench.rng.bool().then_some(stack);
     let mut paths: Vec<String> =
@@ -195,9 +195,9 @@ pub fn commands(bench: &mut Bench) -> Result<()> {
     let flags = own_flag | macho::MH_NOUNDEFS | macho::MH_DYLDLINK | macho::MH_TWOLEVEL;
     same("the header's flags", file.macho_header().flags.get(LE).0, flags.0)?;
     // It follows the flag of an executable.
-    let identifier = if options.soname.is_some() { &b"libown.dylib\0"[..] } else { b"a.out\0" };
+    let identifier = if options.soname.is_some() { &last } else { "a.out" };
     ensure!(
-        image.contains(&[&[u8::from(!is_library)], identifier].concat()),
+        image.contains(&[&[u8::from(!is_library)], identifier.as_bytes(), &[0]].concat()),
         "the signature has another identifier"
     );
     if is_library {

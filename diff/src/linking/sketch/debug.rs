@@ -39,6 +39,7 @@ pub fn describe(bench: &mut Bench) -> Result<()> {
     for (at, symbol) in (0..).step_by(8).zip([0, used, unused, replaced]).skip(is_left_out.into()) {
         draft.refer(lines, at, draft.pointer(), symbol, 0);
     }
+    draft.symbol("inside", Scope::Local, Place::In(draft.place(table).0, 8));
     let mut dead = bench.functions(&["dead"]);
     let lost_table = bench.marker(64);
     let own = &draft.sections[draft.place(table).0];
@@ -50,6 +51,7 @@ pub fn describe(bench: &mut Bench) -> Result<()> {
     let table =
         image.section(&format!("{}{name}", if format == Format::MachO { "__" } else { "." }));
     same("whether it is in the image", table.is_ok(), !is_left_out)?;
+    same("whether it has symbols", image.symbols.contains_key("inside"), format == Format::Elf)?;
     let Ok(table) = table else { return Ok(()) };
     let [used, variable] =
         [image.address("used")?, image.address("variable")?].map(|it| it - image.slide + 4);

@@ -78,6 +78,7 @@ pub struct Image {
     pub entry: u64,
     pub sections: Vec<Section>,
     pub symbols: BTreeMap<String, Symbol>,
+    pub undefined: Vec<String>,
     pub exports: BTreeMap<String, u64>,
     pub libraries: Vec<String>,
     /// The library that each comes from, if the format tells, and whether it may be missing.
@@ -121,7 +122,11 @@ impl Image {
             File::Pe64(file) => image.load_pe(file)?,
             _ => bail!("the output is of no known format"),
         }
-        for it in file.symbols().filter(|it| !it.is_undefined()) {
+        for it in file.symbols() {
+            if it.is_undefined() {
+                image.undefined.push(it.name()?.to_owned());
+                continue;
+            }
             let section = it.section_index().map(|index| index.0 - 1);
             let start = match (&file, it.kind()) {
                 (File::Elf64(_), SymbolKind::Tls) => image.thread_block.0,

@@ -239,7 +239,12 @@ pub fn entries(bench: &mut Bench) -> Result<()> {
     let source = draft.symbol("source.c", Scope::Local, Place::In(0, 0));
     draft.symbols[source].kind = elf::STT_FILE.0;
 
+    for name in ["unused", "idle"] {
+        draft.add(Shelf::Code, name, &[0x90; 16]);
+    }
     let image = build(&objects(&[&draft]), &options)?;
+    let exported = ["unused", "idle"].map(|name| image.exports.contains_key(name));
+    same("what stands in for a library's functions", exported, [true, is_library])?;
     let paths = Some(options.run_paths.join(":")).filter(|it| !it.is_empty());
     same(
         "its own name",

@@ -41,6 +41,7 @@ const SKETCHES: &[(&str, Option<Format>, usize, Sketch)] = &[
     ("missing names", None, 1, rivals::missing),
     ("stand-ins", None, 1, rivals::stand_ins),
     ("esper's own objects", None, 1, rivals::own_objects),
+    ("names that nothing need define", None, 1, rivals::last_resorts),
     ("references", None, 60, references::satisfy),
     ("ranges", None, 20, references::ranges),
     ("debug information", None, 2, debug::describe),

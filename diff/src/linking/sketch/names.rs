@@ -307,6 +307,17 @@ fn check(bench: &Bench, files: &[File], options: &Options, expected: &Expected) 
             }
         }
     }
+    for name in NAMES {
+        let is_live = expected.live.contains(name);
+        let is_imported =
+            is_live && bench.format != Format::Coff && expected.needed_source(name).is_some();
+        let found = (image.symbols.contains_key(name), image.undefined.iter().any(|it| it == name));
+        same(
+            "whether a name has a symbol",
+            found,
+            (is_live && expected.winner(name).is_some(), is_imported),
+        )?;
+    }
     let mut reasons = options.why_live.iter().zip(&answers);
     reasons.try_for_each(|(name, answer)| {
         let is_right = is_reason(expected, options.kind, name, answer);

@@ -1,6 +1,6 @@
 //! The rules for names that [`super::names`] has no model of, and their messages.
 
-use super::draft::{Draft, ENTRY, Place, Scope, Shelf};
+use super::draft::{Draft, ENTRY, Place, Scope, Shelf, by_format};
 use super::image::outside;
 use super::write::archive;
 use super::{Bench, build, file, link, objects, refuses, same};
@@ -106,4 +106,29 @@ pub fn own_objects(bench: &mut Bench) -> Result<()> {
     let image = build(&with(&open), &options)?;
     same("a weak definition that is replaced", image.read(image.address(&open)?, 1)?, 0x90)?;
     refuses(&with(&only), &options, Code::LinkDuplicate, &["own.o", "rival.o"]).map(drop)
+}
+
+/// What the linker or the system would define yields to an object, and is there without one.
+pub fn last_resorts(bench: &mut Bench) -> Result<()> {
+    let provided: &[&str] = by_format(
+        bench.format,
+        &["_end", "__dso_handle", "__init_array_start"],
+        &["__chkstk", "__ImageBase", "__imp_f", "strlen"],
+        &["___dso_handle", "_strlen"],
+    );
+    let files = objects(&[&bench.user_of(provided), &bench.functions(provided)]);
+    let image = build(&files, &bench.executable())?;
+    for (index, name) in provided.iter().enumerate() {
+        same(name, image.read(image.root(index)?, 1)?, 0x90)?;
+    }
+    if bench.format == Format::Elf {
+        return Ok(());
+    }
+    let all: Vec<&str> = esper::link::system_names(bench.target).collect();
+    ensure!(all.contains(&"strlen"), "the system's names lack those of C");
+    let prefix = if bench.format == Format::MachO { "_" } else { "" };
+    let name = format!("{prefix}{}", bench.pick(&all));
+    let image = build(&objects(&[&bench.user_of(&[&name])]), &bench.executable())?;
+    let pointer = image.root(0)?;
+    same("a function of the system", image.behind_stub(pointer).unwrap_or(pointer), outside(&name))
 }

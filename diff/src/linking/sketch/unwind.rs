@@ -195,8 +195,9 @@ fn add_full(bench: &mut Bench, draft: &mut Draft, functions: &[Function]) {
     let table = draft.add_in(header, ".Lfull", &[]);
     draft.symbols[table].scope = Scope::Local;
     let (mut out, mut commons) = (Vec::new(), BTreeMap::new());
+    let align = bench.pick(&[1, 4]);
     let finish = |out: &mut Vec<u8>, start: usize| {
-        out.resize(out.len().next_multiple_of(4), 0);
+        out.resize(out.len().next_multiple_of(align), 0);
         let length = out.len() - start - 4;
         super::write::store(out, start as u64, 4, length as i64);
     };
