@@ -172,7 +172,9 @@ impl Bench<'_> {
             let mut draft = self.functions(&offers);
             if self.format == Format::Elf {
                 let others = NAMES.into_iter().filter(|name| !offers.contains(name));
-                wants.extend(others.filter_map(|it| self.one_in(4).then(|| (it, self.rng.bool()))));
+                for name in others {
+                    wants.extend(self.one_in(4).then_some((name, self.rng.bool())));
+                }
                 let holder = draft.add(Shelf::Data, &format!("wants{number}"), &[0; 80]);
                 point(&mut draft, holder, &wants);
             }

@@ -169,7 +169,8 @@ impl Use {
         let is_undefined = means == Means::SectionNumber && aim.is_number()
             || matches!(aim, ImportedFunction | Indirect) && base == Base::OwnPage && field.low > 2
             || means == Means::Module && aim == ImportedThread;
-        is_sensible && !is_near && !is_undefined && !(aim.is_import() && output == Output::Static)
+        let needs_loader = aim.is_import() && output == Output::Static;
+        is_sensible && !(is_near || is_undefined || needs_loader)
     }
 
     /// The code and words of the error that it gets, if any.
