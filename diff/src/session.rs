@@ -17,6 +17,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
+/// Why the first line that could not be printed was not.
+pub static PRINT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
+
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
@@ -200,7 +203,10 @@ impl Session {
             true => writeln!(std::io::stderr(), "{line}"),
             false => writeln!(std::io::stdout(), "{line}"),
         };
-        if !self.setup.is_in_process() && self.progress.suspend(write).is_err() {
+        if !self.setup.is_in_process()
+            && let Err(error) = self.progress.suspend(write)
+        {
+            PRINT_ERROR.get_or_init(|| error);
             self.clock.interrupt();
         }
     }

@@ -16,7 +16,7 @@ const AFL_INPUTS: [&str; 3] = ["queue", "crashes", "hangs"];
 /// What people and programs leave beside their findings.
 const DOCUMENTS: [&str; 10] = ["c", "html", "json", "ll", "log", "md", "sh", "toml", "txt", "xml"];
 
-const NO_RUNS: &str = "it has no '; run:' line and no $main()";
+pub(super) const NO_RUNS: &str = "it has no '; run:' line and no $main()";
 
 /// The error for a file that is no valid case; it holds the diagnostics as text.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +55,14 @@ pub struct Support {
 impl Support {
     pub fn units(&self) -> Result<Vec<Unit>> {
         self.with.iter().map(|path| Ok(parse(path, &read(path)?)?)).collect()
+    }
+
+    /// Whether `path` is one of these files, however either is spelt.
+    pub fn includes(&self, path: &Path) -> bool {
+        let is_same = |own: &PathBuf| {
+            own.canonicalize().is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
+        };
+        self.with.iter().any(is_same)
     }
 }
 
@@ -219,6 +227,9 @@ impl CaseFile {
     /// `support` is merged in, to define the unit's externs.
     pub fn new(path: &Path, bytes: &[u8], support: &[Unit]) -> Result<CaseFile, Rejected> {
         let (unit, mut text) = (parse(path, bytes)?, String::from_utf8_lossy(bytes).into_owned());
+        // A finding's unit has what it needs of them already, and would define that twice.
+        let support =
+            if case::directive(&text, "finding").next().is_some() { &[] } else { support };
         let merged = ir::merge([unit].into_iter().chain(support.iter().cloned()));
         let merged = merged.map_err(|errors| rejected(&errors, path, b""))?;
         let case =

@@ -16,8 +16,10 @@ pub use fuzz::{Schedule, parse_time};
 
 use crate::imported::Generator;
 use crate::report::printable;
+use crate::session::PRINT_ERROR;
+use crate::worker::Stopped;
 use crate::worker::protocol::Series;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -187,7 +189,16 @@ fn dispatch(command: Command) -> Result<Verdict> {
 
 /// The program `esper-diff`.
 pub fn main() -> ExitCode {
-    match dispatch(Cli::parse().command) {
+    let mut verdict = dispatch(Cli::parse().command);
+    let is_stopped = verdict.as_ref().is_err_and(|error| error.is::<Stopped>());
+    match PRINT_ERROR.get().map(|error| (error, error.kind() == io::ErrorKind::BrokenPipe)) {
+        Some((_, true)) if is_stopped => return ExitCode::from(2),
+        Some((error, false)) if is_stopped || verdict.is_ok() => {
+            verdict = Err(anyhow!("cannot write to standard output: {error}"));
+        }
+        _ => {}
+    }
+    match verdict {
         Ok(Verdict::Clean) => ExitCode::SUCCESS,
         Ok(Verdict::Findings) => ExitCode::from(1),
         Err(error) => {

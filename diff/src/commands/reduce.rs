@@ -13,7 +13,8 @@ use crate::settings::Settings;
 use crate::worker::protocol::{Batch, Choice, Order, Patience};
 use anyhow::{Context, Result, bail, ensure};
 use esper_gen::Program;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,9 +44,21 @@ struct Output<'a> {
     error: Option<anyhow::Error>,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    fn path(&self) -> Option<&'a Path> {
+        let is_stdout = |path: &Path| ["-", "/dev/stdout"].map(Path::new).contains(&path);
+        self.args.output.as_deref().filter(|path| !is_stdout(path))
+    }
+
+    /// A pipe cannot take back what it was given, so it gets only the last result.
     fn keep(&mut self, program: &Program, settings: &Settings) {
-        if let Some(path) = &self.args.output {
+        if self.path().is_some_and(|path| path.is_file() || !path.exists()) {
+            self.write(program, settings);
+        }
+    }
+
+    fn write(&mut self, program: &Program, settings: &Settings) {
+        if let Some(path) = self.path() {
             self.error = write_atomically(path, &with_expectations(program, settings)).err();
         }
     }
@@ -57,13 +70,14 @@ impl Output<'_> {
         settings: &Settings,
         note: &str,
     ) -> Result<Verdict> {
-        self.keep(best, settings);
+        self.write(best, settings);
         // With nowhere else to go, the result is still not lost.
-        if self.args.output.is_none() || self.error.is_some() {
+        if self.path().is_none() || self.error.is_some() {
             super::print(&with_expectations(best, settings))?;
         }
         let (before, after) = (original.unit.instruction_count(), best.unit.instruction_count());
-        eprintln!(
+        let _ = writeln!(
+            std::io::stderr(),
             "reduced from {before} instructions to {after} in {:.2} CPU s{note}",
             cpu::cpu_time().as_secs_f64()
         );
@@ -89,7 +103,7 @@ pub fn reduce(args: &Args) -> Result<Verdict> {
     let mut failures = cases.iter().filter_map(|file| first_failure(&session, file).transpose());
     let Some(sighting) = failures.next().transpose()? else {
         bail!(
-            "{} fails in no lane, so there is nothing to keep while reducing it",
+            "no lane differs from the VM on {}; to keep anything else while reducing it, use --test",
             args.file.display()
         );
     };

@@ -9,8 +9,9 @@ use crate::imported::Assertions;
 use crate::lanes::table::REFERENCE;
 use crate::report::{FileResult, Summary, closing_table};
 use crate::session::{Common, Session};
+use crate::worker::Stopped;
 use crate::worker::protocol::{Clue, add_counts};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use esper::ir::Unit;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -95,7 +96,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
     let support = args.support.units()?;
     let mut paths =
         files::walk(&args.paths, |path| files::is_esp(path) || files::is_webassembly(path))?;
-    paths.retain(|path| !args.support.with.contains(path));
+    paths.retain(|path| !args.support.includes(path));
     ensure!(!paths.is_empty(), "there is no .esp, .wasm or .wast file to run");
 
     let (mut results, mut cases) = (Results::default(), Vec::new());
@@ -103,8 +104,8 @@ pub fn run(args: &Args) -> Result<Verdict> {
         cases.extend(results.read(&path, args, &support)?);
     }
 
-    let store = args.out.as_deref().map(Store::open).transpose()?;
     let session = Session::start(&args.common)?;
+    let store = args.out.as_deref().map(Store::open).transpose()?;
     let ledger = Ledger::new(&session, store, Summary::new(&session, None));
     let (comparisons, ran) = compare(&session, &cases, Some(&ledger));
     for (file, compared) in cases.iter().zip(comparisons) {
@@ -141,7 +142,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
         session.say(closing_table(&summary, &session));
     }
     ran.and(written)?;
-    ensure!(!summary.interrupted, "stopped before every file had run");
+    ensure!(!summary.interrupted, anyhow!(Stopped).context("not every file has run"));
     session.say(format!(
         "{} passed, {} failed, {} skipped",
         summary.files.len() - failed.len(),

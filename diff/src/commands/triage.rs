@@ -12,7 +12,7 @@ use crate::report::{Summary, Triaged, counted};
 use crate::session::{Common, Session};
 use crate::worker::protocol::{Clue, Patience};
 use crate::worker::{Stopped, Worker};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use esper::ir::Unit;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -111,8 +111,9 @@ struct Triage<'a> {
 
 pub fn triage(args: &Args) -> Result<Verdict> {
     let mut paths = files::walk(&args.paths, files::is_input)?;
-    paths.retain(|path| !args.support.with.contains(path));
+    paths.retain(|path| !args.support.includes(path));
     ensure!(!paths.is_empty(), "there is nothing to triage");
+    let (support, promoted) = (args.support.units()?, promoted(&args.corpus)?);
     let session = Session::start(&args.common)?;
     let out = args.out.clone().unwrap_or_else(|| super::default_out("triage"));
     let mut ledger = Ledger::new(&session, Some(Store::open(&out)?), Summary::new(&session, None));
@@ -121,11 +122,11 @@ pub fn triage(args: &Args) -> Result<Verdict> {
         args,
         session: &session,
         ledger: &ledger,
-        promoted: promoted(&args.corpus)?,
+        promoted,
         seen: BTreeMap::new(),
         counts: BTreeMap::new(),
     };
-    let ran = triage.sort_all(&paths);
+    let ran = triage.sort_all(&paths, &support);
     let Triage { counts, seen, .. } = triage;
     for (index, inputs) in seen {
         let (finding, inputs) = (ledger.finding(index), counted(inputs, "input"));
@@ -141,7 +142,7 @@ pub fn triage(args: &Args) -> Result<Verdict> {
         out.join("index.html").display()
     ));
     ran.and(written)?;
-    ensure!(!summary.interrupted, "stopped before every input was sorted");
+    ensure!(!summary.interrupted, anyhow!(Stopped).context("not every input is sorted"));
     ensure!(counts.keys().any(|&status| status != Status::Unchecked), "no input could be checked");
     Ok(Verdict::of(
         [Status::New, Status::Duplicate, Status::Flaky]
@@ -171,10 +172,10 @@ impl Triage<'_> {
         self.ledger.edit_summary(|summary| summary.inputs.push(Triaged { path, status, note }));
     }
 
-    fn sort_all(&mut self, paths: &[PathBuf]) -> Result<()> {
-        let (mut cases, support) = (Vec::new(), self.args.support.units()?);
+    fn sort_all(&mut self, paths: &[PathBuf], support: &[Unit]) -> Result<()> {
+        let mut cases = Vec::new();
         for path in paths {
-            match read_input(path, &support) {
+            match read_input(path, support) {
                 Ok(files) => cases.extend(files),
                 Err(error) => self.say(Status::Unchecked, path, format!("{error:#}")),
             }

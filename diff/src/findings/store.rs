@@ -19,8 +19,9 @@ pub const MODULE_FILE: &str = "original.wasm";
 pub const UNCONFIRMED: &str = "unconfirmed";
 const MOST_UNCONFIRMED: usize = 100;
 
-/// How the name starts of a file or folder that is still being written.
-const PARTIAL: &str = ".partial";
+/// How the name starts of a file or folder that is still being written. The next campaign removes
+/// these, so no file of the user's may start alike.
+const PARTIAL: &str = ".esper-diff-partial";
 
 pub struct Store {
     folder: PathBuf,

@@ -90,7 +90,7 @@ impl Gate<'_> {
         let row = bench.compare(name, &path, index)?;
         if index >= self.files.len() && self.rules.objects_to(&row) {
             std::fs::create_dir_all(self.out.join("generated"))
-                .and_then(|()| std::fs::write(self.out.join(&row.name), std::fs::read(&path)?))
+                .and_then(|()| keep(&self.out.join(&row.name), &std::fs::read(&path)?))
                 .with_context(|| format!("cannot write to {}", self.out.display()))?;
         }
         Ok(row)
@@ -121,4 +121,16 @@ impl Gate<'_> {
         results.sort_by_key(|result| result.0);
         Ok(results.into_iter().map(|result| result.1).collect())
     }
+}
+
+/// Another unit that an earlier gate left at `path` is kept too, under a numbered name.
+fn keep(path: &Path, unit: &[u8]) -> std::io::Result<()> {
+    if std::fs::read(path).is_ok_and(|earlier| earlier != unit) {
+        let mut numbered = (1..).map(|number| path.with_extension(format!("{number}.esp")));
+        std::fs::rename(
+            path,
+            numbered.find(|free| !free.exists()).expect("numbers do not run out"),
+        )?;
+    }
+    std::fs::write(path, unit)
 }

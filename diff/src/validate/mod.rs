@@ -28,7 +28,8 @@ use crate::findings::{Finding, Store};
 use crate::lanes::table::REFERENCE;
 use crate::report::Summary;
 use crate::session::{Common, Session};
-use anyhow::{Result, bail, ensure};
+use crate::worker::Stopped;
+use anyhow::{Result, anyhow, bail, ensure};
 use campaign::{File, Outcome, Plan};
 use candidate::Candidate;
 use specimen::Shape;
@@ -98,7 +99,7 @@ pub(crate) fn validate(candidate: Candidate, options: &Options) -> Result<Report
     session.progress.finish_and_clear();
     if rejection.is_none() {
         let (tried, files) = (report.files, files.len() as u64);
-        ensure!(!session.clock.is_interrupted(), "stopped before a verdict");
+        ensure!(!session.clock.is_interrupted(), anyhow!(Stopped).context("there is no verdict"));
         ensure!(tried == files, "the time ran out after {tried} of {files} files");
         ensure!(report.trials > 0 || units == 0, "the time ran out before the first unit");
     }
@@ -125,7 +126,7 @@ fn read_corpus(options: &Options) -> Result<Vec<File>> {
     let (support, mut corpus) = (options.support.units()?, Vec::new());
     let paths = files::walk(&options.paths, files::is_esp)?;
     ensure!(options.paths.is_empty() || !paths.is_empty(), "there is no .esp file to try");
-    for path in paths.iter().filter(|path| !options.support.with.contains(path)) {
+    for path in paths.iter().filter(|path| !options.support.includes(path)) {
         let bytes = files::read(path)?;
         if directive(&String::from_utf8_lossy(&bytes), "error").next().is_none() {
             let (name, text) =

@@ -91,3 +91,18 @@ fn the_settings_of_a_case_are_tried_as_well() {
         .run("run unit.esp --lanes x64-opt --plant signed-remainder@mem2reg", 1)
         .says("with passes=const_fold,mem2reg");
 }
+
+#[test]
+fn with_is_not_merged_into_itself_or_into_a_promoted_finding() {
+    let folder = Folder::new();
+    folder.write("tests/support.esp", SMALL.split(';').next().unwrap());
+    folder.write(
+        "tests/unit.esp",
+        "func extern $f(i16, i16) -> i16\nfunc $g(%a: i16, %b: i16) -> i16 {\n\
+         %r = call $f, %a, %b\nret %r\n}\n; run: $g(1, 3)",
+    );
+    let inputs = "tests --with ./tests/support.esp --lanes x64";
+    folder.run(&format!("triage {inputs} --plant narrow-shift --promote --corpus tests"), 1);
+    folder.run(&format!("run {inputs}"), 0).says("2 passed, 0 failed, 0 skipped");
+    folder.run(&format!("run {inputs} --plant narrow-shift"), 1).says("0 passed, 2 failed");
+}

@@ -140,7 +140,7 @@ fn reduce_keeps_the_failure_or_the_users_condition() {
     assert!(folder.read("small.esp").lines().filter(|line| line.starts_with("  ")).count() <= 10);
     folder.run(&format!("run small.esp {options}"), 1);
     folder.run("run small.esp --lanes x64", 0);
-    folder.run("reduce small.esp --lanes x64", 2).says("fails in no lane");
+    folder.run("reduce small.esp --lanes x64", 2).says("no lane differs from the VM");
 
     let reduced = folder.run(&format!("reduce {original} --test 'grep -q itof.u'"), 0).stdout;
     assert!(

@@ -174,6 +174,11 @@ fn a_side_that_does_not_work_is_named() {
         .says("IR: stopped at its time limit");
     assert_eq!(classes(&folder), ["generated/0.esp newly-failing", "hangs.esp newly-failing"]);
     folder.run("run out/generated/0.esp --lanes vm", 0);
+
+    let earlier = folder.read("out/generated/0.esp");
+    gate(&folder, "--seed 2 --units 1 --behaviour-only", 1);
+    assert_ne!(folder.read("out/generated/0.esp"), earlier);
+    assert_eq!(folder.read("out/generated/0.1.esp"), earlier);
 }
 
 /// In this repository, `cargo` "builds" a revision by copying its script.

@@ -1,6 +1,9 @@
 //! Files as editors save them, and names as people type them.
 
-use crate::{Folder, SMALL};
+use crate::{Folder, SMALL, finish};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 const CONFIG: &str = "[lanes.mine]\nemit = \"c\"\ncommand = [\"cc\"]\n";
 
@@ -74,7 +77,7 @@ fn a_printed_command_repeats_a_failure_whatever_the_file_is_called() {
         let folder = Folder::new();
         folder.write(name, SMALL);
         let mut run = folder.command("run --lanes x64 --plant narrow-shift --out out --");
-        let printed = crate::finish(run.arg(name)).expect_status(1).stdout;
+        let printed = finish(run.arg(name)).expect_status(1).stdout;
         let repeat = printed.lines().find_map(|line| line.strip_prefix("repeat: ")).unwrap();
         folder.shell(repeat).expect_status(1).says("mismatch in x64");
         assert!(!folder.path("pwned").exists());
@@ -89,4 +92,55 @@ fn control_characters_do_not_reach_the_terminal() {
     let folder = Folder::new();
     folder.write("in/\u{1b}[2J.esp", SMALL.replace("4096", "1"));
     assert!(!folder.run("run in --lanes vm", 1).says("[2J.esp").stdout.contains('\u{1b}'));
+}
+
+#[test]
+fn a_command_that_cannot_start_leaves_the_output_folder_as_it_is() {
+    let folder = Folder::new();
+    folder.write("unit.esp", SMALL);
+    folder.write("out/.partials/mine", "kept");
+    folder.run("run unit.esp --lanes vm --out out", 0);
+    assert_eq!(folder.read("out/.partials/mine"), "kept");
+
+    let before = folder.list("out").len();
+    folder.run("run unit.esp --lanes x46 --out out", 2);
+    folder.run("triage unit.esp --with absent.esp --lanes vm --out out", 2);
+    folder.write("idle.esp", SMALL.split(';').next().unwrap());
+    folder.write("known.toml", "[[known]]\nid = 'abc'\nreason = 'soon'\nfile = 'idle.esp'");
+    (folder.run("fuzz --units 1 --config known.toml --lanes vm --out out", 2))
+        .says("in known finding abc: idle.esp: it has no '; run:' line");
+    assert_eq!(folder.list("out").len(), before);
+    assert!(!folder.path("out/summary.1.json").exists());
+}
+
+#[test]
+fn a_closed_pipe_ends_the_work_quietly_and_a_full_disk_does_not() {
+    let folder = Folder::new();
+    folder.write("unit.esp", SMALL);
+    folder.write("notes.txt", "");
+    // Unlike a pipe's, this end stays closed while another test starts a program.
+    let closed = || {
+        let (socket, _peer) = UnixStream::pair().unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        OwnedFd::from(socket)
+    };
+    for command in ["triage notes.txt unit.esp", "validate --pass dce --units 20"] {
+        let mut command = folder.command(&format!("{command} --lanes x64"));
+        assert_eq!(finish(command.stdout(closed())).expect_status(2).stderr, "");
+    }
+    let mut reduce = folder.command("reduce unit.esp --lanes x64 --plant narrow-shift");
+    finish(reduce.stderr(closed())).expect_status(0).says("shr.s");
+    (folder.shell("esper-diff fuzz --units 20 --lanes vm >/dev/full").expect_status(2))
+        .says("cannot write to standard output");
+}
+
+#[test]
+fn a_stream_gets_one_reduced_unit() {
+    let folder = Folder::new();
+    folder.write("unit.esp", SMALL);
+    for output in ["-", "/dev/stdout", "/dev/fd/1"] {
+        let reduce = format!("reduce unit.esp --lanes x64 --plant narrow-shift -o {output}");
+        assert_eq!(folder.run(&reduce, 0).stdout.matches("func ").count(), 1);
+    }
+    assert_eq!(folder.list(""), ["unit.esp"]);
 }

@@ -11,6 +11,7 @@ pub use schedule::Schedule;
 use super::Verdict;
 use super::compare::compare;
 use super::files::{self, CaseFile};
+use crate::config::Known;
 use crate::findings::{Checkpoint, Ledger, Store};
 use crate::report::{Summary, closing_table, conclusion};
 use crate::session::{Common, Session};
@@ -68,6 +69,7 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
     let (units, skipped) = Units::new(&options, seed)?;
     let session = Session::start(&options.common(&args.common))?;
     let plan = options.plan(&session, &units)?;
+    let known = read_known(&session)?;
 
     let out = args.out()?.map_or_else(|| super::default_out(seed), Path::to_owned);
     let shard = options.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
@@ -95,7 +97,7 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
     }
     ledger.edit_summary(|summary| summary.skipped_files = skipped);
 
-    let ran = check_known(&session, &ledger).and_then(|()| {
+    let ran = check_known(&session, &ledger, known).and_then(|()| {
         let progress = ledger.progress();
         if progress.is_finished {
             return Ok(());
@@ -129,17 +131,26 @@ pub fn fuzz(args: &Args) -> Result<Verdict> {
     Ok(Verdict::of(summary.new_findings() > 0))
 }
 
-/// Reports each known finding whose file no longer fails as fixed.
-fn check_known(session: &Session, ledger: &Ledger) -> Result<()> {
-    let (mut ids, mut cases) = (Vec::new(), Vec::new());
-    for known in &session.setup.config.known {
-        let Some(path) = &known.file else { continue };
+/// The id and the file of each known finding that this session can try.
+fn read_known(session: &Session) -> Result<Vec<(String, CaseFile)>> {
+    let read = |path: &Path| -> Result<CaseFile> {
         let file = CaseFile::new(path, &files::read(path)?, &[])?;
-        if file.missing_lane(session).is_none() {
-            ids.push(known.id.clone());
-            cases.push(file);
-        }
+        // With nothing to fail, it would pass for fixed.
+        ensure!(!file.case.program.runs.is_empty(), "{}: {}", path.display(), files::NO_RUNS);
+        Ok(file)
+    };
+    let mut cases = Vec::new();
+    for Known { id, file, .. } in &session.setup.config.known {
+        let Some(path) = file else { continue };
+        let file = read(path).with_context(|| format!("in known finding {id}"))?;
+        cases.extend(file.missing_lane(session).is_none().then(|| (id.clone(), file)));
     }
+    Ok(cases)
+}
+
+/// Reports each known finding whose file no longer fails as fixed.
+fn check_known(session: &Session, ledger: &Ledger, known: Vec<(String, CaseFile)>) -> Result<()> {
+    let (ids, cases): (Vec<_>, Vec<_>) = known.into_iter().unzip();
     let (comparisons, ran) = compare(session, &cases, None);
     for (id, compared) in ids.into_iter().zip(comparisons) {
         if compared.failures.is_empty()
