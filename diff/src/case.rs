@@ -4,7 +4,7 @@ use crate::outcome::{Ending, Outcome, Value};
 use crate::settings::Settings;
 use crate::{hash, pipeline};
 use arbitrary::Unstructured;
-use esper::ir::text::{Literal, parse_literal};
+use esper::ir::text::{Literal, is_name, parse_literal};
 use esper::ir::{
     Arch, Code, Diagnostic, Diagnostics, Features, Linkage, Loc, Type, Unit, unknown_name,
 };
@@ -50,11 +50,17 @@ impl From<Program> for Case {
     }
 }
 
-/// Each whole-line comment of the form `; key: value`, with its place.
-pub fn directives(text: &str) -> impl Iterator<Item = (Loc, &str, &str)> {
+/// Each whole-line comment, with its place.
+fn comments(text: &str) -> impl Iterator<Item = (Loc, &str)> {
     esper::ir::text::lines(text).zip(1..).filter_map(|(line, number)| {
-        let (key, value) = line.trim().strip_prefix(';')?.split_once(':')?;
-        Some((Loc { source: 0, line: number, column: 1 }, key.trim(), value.trim()))
+        Some((Loc { source: 0, line: number, column: 1 }, line.trim().strip_prefix(';')?))
+    })
+}
+
+/// Each of those that has the form `; key: value`.
+pub fn directives(text: &str) -> impl Iterator<Item = (Loc, &str, &str)> {
+    comments(text).filter_map(|(loc, comment)| {
+        comment.split_once(':').map(|(key, value)| (loc, key.trim(), value.trim()))
     })
 }
 
@@ -66,6 +72,12 @@ pub fn directive<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a st
 /// Any other comment is prose, but an expectation that is passed over could never fail.
 fn is_slip_for_run(key: &str) -> bool {
     !key.contains(';') && strsim::osa_distance(&key.to_ascii_lowercase(), "run") <= 1
+}
+
+/// `run $name(`
+fn lacks_its_colon(comment: &str) -> bool {
+    let name = comment.split_once('$').filter(|(key, _)| key.trim().eq_ignore_ascii_case("run"));
+    name.and_then(|(_, call)| call.split_once('(')).is_some_and(|(name, _)| is_name(name))
 }
 
 pub fn code_named(name: &str) -> Result<Code, String> {
@@ -110,6 +122,9 @@ impl Case {
             if let Err(message) = read {
                 errors.push(Diagnostic { code: Code::ParseSyntax, loc, message });
             }
+        }
+        for (loc, _) in comments(text).filter(|(_, comment)| lacks_its_colon(comment)) {
+            errors.push(Code::ParseSyntax.at(loc, "a colon is missing; did you mean 'run:'?"));
         }
         errors.or(case)
     }

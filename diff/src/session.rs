@@ -79,11 +79,7 @@ impl Session {
         usual: Option<&[String]>,
     ) -> Result<Session> {
         let config = Config::load(common.config.as_deref())?;
-        let names = common
-            .lanes
-            .as_deref()
-            .or(usual)
-            .filter(|names| names.iter().all(|name| name != "all"));
+        let names = common.lanes.as_deref().or(usual);
         let (mut lanes, mut missing) = (Vec::new(), BTreeMap::new());
         for lane in table::lanes(&config, names)? {
             let is_optimised = lane.is_optimised();

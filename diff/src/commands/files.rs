@@ -179,7 +179,10 @@ impl Contents {
             None if error.is::<wast::Error>() => Rejected(error.to_string()).into(),
             None => error.context(format!("cannot run {name}")),
         };
-        let text = || str::from_utf8(bytes).map_err(|error| Rejected(format!("{name}: {error}")));
+        let text = || {
+            let text = str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}'));
+            text.map_err(|error| Rejected(format!("{name}: {error}")))
+        };
         if has_extension(path, "wast") {
             let script = Script::read(text()?, &name).map_err(blame_file)?;
             for (line, text) in script.cases {

@@ -261,6 +261,9 @@ fn lane(
 /// The reference, which is always on and is no [`Lane`].
 pub const REFERENCE: &str = "vm";
 
+/// In a list of names, it stands for every lane.
+const ALL: &str = "all";
+
 /// The lanes called `names`, or else all, in the table's order. A configured lane takes the place
 /// of a built-in one with its name.
 pub fn lanes(config: &Config, names: Option<&[String]>) -> Result<Vec<Lane>> {
@@ -269,14 +272,14 @@ pub fn lanes(config: &Config, names: Option<&[String]>) -> Result<Vec<Lane>> {
         .clone()
         .map(|row| row.0)
         .chain(config.lanes.keys().map(String::as_str))
-        .chain([REFERENCE]);
+        .chain([REFERENCE, ALL]);
     if let Some(name) =
         names.into_iter().flatten().find(|name| !known.clone().any(|known| known == *name))
     {
         bail!(unknown_name("lane", name, known));
     }
     let is_wanted =
-        |name: &str| names.is_none_or(|names| names.iter().any(|wanted| wanted == name));
+        |name: &str| names.is_none_or(|names| names.iter().any(|it| it == name || it == ALL));
     let built_in = built_in.filter(|row| is_wanted(row.0)).map(
         |&Row(name, backend, every, passes, about, build)| {
             let variant = VARIED.iter().find(|varied| varied.0 == name).map(|varied| varied.1);

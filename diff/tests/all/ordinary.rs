@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 const CONFIG: &str = "[lanes.mine]\nemit = \"c\"\ncommand = [\"cc\"]\n";
 
-fn variants(text: &str, comment: char) -> [String; 5] {
+fn variants(text: &str, comment: &str) -> [String; 5] {
     [
         text.replace('\n', "\r\n"),
         format!("\u{feff}{text}"),
@@ -22,7 +22,7 @@ fn the_way_in_which_a_file_is_saved_changes_nothing() {
     let folder = Folder::new();
     let prints = "func extern $esp_print_i64(i64)\nfunc $g(%a: i64) {\ncall $esp_print_i64, %a\nret\n}\n\
         ; run: $g(7) returns\n; out: 7\n; with: passes=gvn,dce features=bmi2\n";
-    for (index, text) in variants(&format!("{SMALL}{prints}"), ';').iter().enumerate() {
+    for (index, text) in variants(&format!("{SMALL}{prints}"), ";").iter().enumerate() {
         folder.write(&format!("mes tests/été {index}.esp"), text);
         folder.write(&format!("wrong/{index}.esp"), text.replace("4096", "4097"));
         folder.write(&format!("wrong/{index}-out.esp"), text.replace("(7)", "(8)"));
@@ -30,7 +30,13 @@ fn the_way_in_which_a_file_is_saved_changes_nothing() {
     folder.run("run 'mes tests' --lanes x64-opt", 0).says("5 passed, 0 failed, 0 skipped");
     folder.run("run wrong --lanes vm", 1).says("0 passed, 10 failed");
 
-    for text in variants(CONFIG, '#') {
+    let script = "(module (func (export \"f\")))\n(assert_return (invoke \"f\"))\n";
+    for text in variants(script, ";;") {
+        folder.write("script.wast", text);
+        folder.run("run script.wast --lanes vm", 0).says("1 passed");
+    }
+
+    for text in variants(CONFIG, "#") {
         folder.write("ma config é.toml", text);
         folder.run("run 'mes tests/été 0.esp' --config 'ma config é.toml' --lanes mine", 0);
     }
@@ -43,6 +49,7 @@ fn a_misspelt_name_is_shown_with_the_nearest_one() {
     let nearest = |name: &str| format!("did you mean '{name}'?");
     for (command, name) in [
         ("fuzz --lanes x64-otp", "x64-opt"),
+        ("fuzz --lanes all,x64-otp", "x64-opt"),
         ("fuzz --plant narow-shift", "narrow-shift"),
         ("fuzz --plant narrow-shift@llvn", "llvm"),
         ("validate --pass peehole", "peephole"),
@@ -62,6 +69,7 @@ fn a_misspelt_name_is_shown_with_the_nearest_one() {
     }
     for (line, name) in [
         ("; rnu: $f(1, 3) == 0", "run"),
+        ("; run $f(1, 3) == 0", "run:"),
         ("; with: pases=gvn", "passes"),
         ("; with: passes=gnv", "gvn"),
         ("; run: $f(1, 3) fails exec.unreachble", "exec.unreachable"),
